@@ -1,0 +1,200 @@
+package v1alpha1
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/gpuberth/gpuberth/naming"
+)
+
+// Mode says whether a class's units are whole cards or slices of cards.
+// +kubebuilder:validation:Enum=Passthrough;VGPU
+type Mode string
+
+// The modes.
+const (
+	ModePassthrough Mode = "Passthrough"
+	ModeVGPU        Mode = "VGPU"
+)
+
+// Access says who may order a class.
+// +kubebuilder:validation:Enum=Open;Granted
+type Access string
+
+// The kinds of access.
+const (
+	AccessOpen    Access = "Open"
+	AccessGranted Access = "Granted"
+)
+
+// CordonPolicy says what becomes of idle devices on a cordoned node.
+// +kubebuilder:validation:Enum=Move;Stay
+type CordonPolicy string
+
+// The cordon policies.
+const (
+	CordonMove CordonPolicy = "Move"
+	CordonStay CordonPolicy = "Stay"
+)
+
+// RawUse says what becomes of pods and VMIs that name a class's resource name.
+// +kubebuilder:validation:Enum=Allow;AsClass
+type RawUse string
+
+// The raw-use policies.
+const (
+	RawUseAllow   RawUse = "Allow"
+	RawUseAsClass RawUse = "AsClass"
+)
+
+// GPUClass is a kind of GPU that VMs can ask for, under a name that the operator chooses.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:scope=Cluster,categories=gpuberth
+// +kubebuilder:subresource:status
+// +kubebuilder:printcolumn:name=Mode,type=string,JSONPath=`.spec.mode`
+// +kubebuilder:printcolumn:name=Memory,type=string,JSONPath=`.spec.memory`
+// +kubebuilder:printcolumn:name=Free,type=integer,JSONPath=`.status.free`
+// +kubebuilder:printcolumn:name=Max-Per-Node,type=integer,JSONPath=`.status.maxFreePerNode`
+// +kubebuilder:printcolumn:name=Status,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
+// +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name=Display-Name,type=string,JSONPath=`.spec.displayName`,priority=1
+// +kubebuilder:printcolumn:name=Message,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].message`,priority=1
+// +kubebuilder:validation:XValidation:rule="self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')",message="a class's name must be a DNS label: at most 63 lower-case letters, digits and dashes"
+type GPUClass struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	Spec GPUClassSpec `json:"spec"`
+	// +optional
+	Status GPUClassStatus `json:"status,omitzero"`
+}
+
+// GPUClassSpec says which units belong to a class and on what terms they are given out.
+//
+// +kubebuilder:validation:XValidation:rule="self.?resourceName == oldSelf.?resourceName",message="resourceName is immutable"
+// +kubebuilder:validation:XValidation:rule="self.mode == 'VGPU' || !has(self.match) || !has(self.match.profiles)",message="match.profiles needs mode VGPU"
+type GPUClassSpec struct {
+	// DisplayName is the class's name for people.
+	// +kubebuilder:validation:MaxLength=253
+	// +optional
+	DisplayName string `json:"displayName,omitempty"`
+
+	// Mode is Passthrough for whole cards, or VGPU for mdevs and vGPU virtual functions.
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="mode is immutable"
+	Mode Mode `json:"mode"`
+
+	// Match selects the units that the agent offers. Omit it when another device plugin offers them.
+	// +optional
+	Match *Match `json:"match,omitempty"`
+
+	// ResourceName is the extended resource under which kubelet knows the units.
+	// The default is gpuberth.io/<name>.
+	// +kubebuilder:validation:MaxLength=308
+	// +kubebuilder:validation:XValidation:rule="self.contains('/') && !format.qualifiedName().validate('requests.' + self).hasValue() && !format.qualifiedName().validate(self).hasValue()",message="resourceName must be domain/name, such as nvidia.com/GH100_H100, with at most 63 characters after the slash"
+	// +kubebuilder:validation:XValidation:rule="!self.contains('kubernetes.io/') && !self.startsWith('requests.') && !self.startsWith('device.gpuberth.io/') && !self.startsWith('devices.kubevirt.io/')",message="resourceName must not be under kubernetes.io, requests., device.gpuberth.io or devices.kubevirt.io"
+	// +optional
+	ResourceName string `json:"resourceName,omitempty"`
+
+	// Memory is what one unit is charged against memory budgets.
+	// +kubebuilder:validation:XValidation:rule="isQuantity(string(self)) && quantity(string(self)).isGreaterThan(quantity('0')) && !quantity(string(self)).isGreaterThan(quantity('1Pi'))",message="memory must be a quantity above 0 and at most 1Pi, such as 80Gi"
+	// +kubebuilder:validation:MaxLength=32
+	// +optional
+	Memory *resource.Quantity `json:"memory,omitempty"`
+
+	// MaxPerVM is the most units that one VM may have. The default is 1 for VGPU, and no limit for Passthrough.
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=1024
+	// +optional
+	MaxPerVM *int32 `json:"maxPerVM,omitempty"`
+
+	// Access is Open, or Granted if a GPUBudget must grant the class.
+	// The default is Granted for VGPU, which needs a licence, and Open for Passthrough.
+	// +optional
+	Access Access `json:"access,omitempty"`
+
+	// NodeSelector limits the class to nodes with these labels. Empty matches every node.
+	// +kubebuilder:validation:MaxProperties=64
+	// +optional
+	NodeSelector map[string]string `json:"nodeSelector,omitempty"`
+
+	// Tolerations are added to the pods of the class's VMs.
+	// +kubebuilder:validation:MaxItems=64
+	// +kubebuilder:validation:items:XValidation:rule="self.?operator.orValue('') in ['', 'Equal', 'Exists']",message="operator must be Equal or Exists"
+	// +kubebuilder:validation:items:XValidation:rule="self.?effect.orValue('') in ['', 'NoSchedule', 'PreferNoSchedule', 'NoExecute']",message="effect must be NoSchedule, PreferNoSchedule or NoExecute"
+	// +kubebuilder:validation:items:XValidation:rule="self.?operator.orValue('') == 'Exists' ? self.?value.orValue('') == '' : self.?key.orValue('') != ''",message="operator Exists takes no value, and operator Equal needs a key"
+	// +kubebuilder:validation:items:XValidation:rule="!has(self.tolerationSeconds) || self.?effect.orValue('') == 'NoExecute'",message="tolerationSeconds needs effect NoExecute"
+	// +listType=atomic
+	// +optional
+	Tolerations []corev1.Toleration `json:"tolerations,omitempty"`
+
+	// OnCordon is Move if idle devices leave a cordoned node when another has room, or Stay.
+	// +kubebuilder:default=Move
+	// +optional
+	OnCordon CordonPolicy `json:"onCordon,omitempty"`
+
+	// RawUse is Allow if pods and VMIs may name the resource name directly, outside budgets and grants.
+	// Under AsClass such a VMI is treated as naming the class, and any other pod is refused.
+	// Resource names under gpuberth.io/ are always AsClass.
+	// +kubebuilder:default=Allow
+	// +optional
+	RawUse RawUse `json:"rawUse,omitempty"`
+}
+
+// Match selects units. A unit must be in every list that is given.
+//
+// +kubebuilder:validation:XValidation:rule="has(self.pciIDs) || has(self.profiles)",message="match needs pciIDs or profiles; omit match when another plugin offers the units"
+type Match struct {
+	// PCIIDs are vendor:device pairs such as 10de:2330, in any letter case. An mdev has its parent's.
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=64
+	// +kubebuilder:validation:items:Pattern=`^[0-9a-fA-F]{4}:[0-9a-fA-F]{4}$`
+	// +listType=atomic
+	// +optional
+	PCIIDs []string `json:"pciIDs,omitempty"`
+
+	// Profiles are vGPU type names such as L40S-24C, with or without "NVIDIA " or "GRID ", in any letter case.
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=64
+	// +kubebuilder:validation:items:MinLength=1
+	// +kubebuilder:validation:items:MaxLength=128
+	// +listType=atomic
+	// +optional
+	Profiles []string `json:"profiles,omitempty"`
+}
+
+// GPUClassStatus is what can be had of a class. Everyone may read it, so it names no node and no tenant.
+type GPUClassStatus struct {
+	// Free is the number of free units on eligible nodes.
+	// +optional
+	Free int64 `json:"free"`
+
+	// MaxFreePerNode is the most that one node has free: the largest order that would bind now.
+	// +optional
+	MaxFreePerNode int64 `json:"maxFreePerNode"`
+
+	// Conditions are Ready, and Conflict while the class collides with another.
+	// +listType=map
+	// +listMapKey=type
+	// +optional
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// GPUClassList is a list of GPUClasses.
+//
+// +kubebuilder:object:root=true
+type GPUClassList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+
+	Items []GPUClass `json:"items"`
+}
+
+// Resource returns the class's resource name, given or derived.
+func (c *GPUClass) Resource() corev1.ResourceName {
+	if c.Spec.ResourceName != "" {
+		return corev1.ResourceName(c.Spec.ResourceName)
+	}
+	return corev1.ResourceName(naming.ClassPrefix + c.Name)
+}

@@ -1,0 +1,115 @@
+package v1alpha1
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// Phase is where a device stands.
+// +kubebuilder:validation:Enum=Pending;Bound;Attached;Lost
+type Phase string
+
+// The phases. All but Pending count against budgets; Bound and Attached occupy their node.
+const (
+	PhasePending  Phase = "Pending"
+	PhaseBound    Phase = "Bound"
+	PhaseAttached Phase = "Attached"
+	PhaseLost     Phase = "Lost"
+)
+
+// The condition types.
+const (
+	// ConditionReady says whether a class or a device can be used, and if not, why.
+	ConditionReady = "Ready"
+	// ConditionConflict is on a class while it shares a resource name or units with another on some node.
+	ConditionConflict = "Conflict"
+	// ConditionNodeAvailable is on a device, as False, while its node is cordoned, not ready or short of units.
+	ConditionNodeAvailable = "NodeAvailable"
+)
+
+// GPUDevice is a count of units of one class on one node. kubelet picks the physical units when a pod starts.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:categories=gpuberth
+// +kubebuilder:subresource:status
+// +kubebuilder:printcolumn:name=Class,type=string,JSONPath=`.spec.className`
+// +kubebuilder:printcolumn:name=Count,type=integer,JSONPath=`.spec.count`
+// +kubebuilder:printcolumn:name=Phase,type=string,JSONPath=`.status.phase`
+// +kubebuilder:printcolumn:name=Node,type=string,JSONPath=`.status.nodeName`
+// +kubebuilder:printcolumn:name=VM,type=string,JSONPath=`.status.attachedTo.name`
+// +kubebuilder:printcolumn:name=Reason,type=string,JSONPath=`.status.conditions[?(@.status=="False")].reason`
+// +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name=Message,type=string,JSONPath=`.status.conditions[?(@.status=="False")].message`,priority=1
+type GPUDevice struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	Spec GPUDeviceSpec `json:"spec"`
+	// +kubebuilder:default={phase: Pending}
+	// +optional
+	Status GPUDeviceStatus `json:"status,omitzero"`
+}
+
+// GPUDeviceSpec is an order.
+type GPUDeviceSpec struct {
+	// ClassName names a GPUClass.
+	// +kubebuilder:validation:MaxLength=63
+	// +kubebuilder:validation:XValidation:rule="self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')",message="className must be the name of a GPUClass, such as h100: lower-case letters, digits and dashes"
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="className is immutable"
+	ClassName string `json:"className"`
+
+	// Count is the number of units, all on one node.
+	// +kubebuilder:default=1
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=1024
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="count is immutable"
+	// +optional
+	Count *int32 `json:"count,omitempty"`
+
+	// NodeSelector narrows the class's, say to where the VM's disk is.
+	// +kubebuilder:validation:MaxProperties=64
+	// +optional
+	NodeSelector map[string]string `json:"nodeSelector,omitempty"`
+}
+
+// GPUDeviceStatus is the binder's record of a device. Nobody else may write it.
+type GPUDeviceStatus struct {
+	// Phase is Pending, Bound, Attached or Lost.
+	// +optional
+	Phase Phase `json:"phase,omitempty"`
+
+	// NodeName is the node that the device occupies, or for a Lost one, the node it was on.
+	// +optional
+	NodeName string `json:"nodeName,omitempty"`
+
+	// BoundAt is when the device came to that node.
+	// +optional
+	BoundAt *metav1.Time `json:"boundAt,omitempty"`
+
+	// AttachedTo is the VMI that has the device.
+	// +optional
+	AttachedTo *Attachment `json:"attachedTo,omitempty"`
+
+	// Conditions are Ready, which says why the device or its VM waits, and NodeAvailable.
+	// +listType=map
+	// +listMapKey=type
+	// +optional
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// Attachment names a VirtualMachineInstance in the device's namespace.
+type Attachment struct {
+	Name string `json:"name"`
+	// +optional
+	UID types.UID `json:"uid,omitempty"`
+}
+
+// GPUDeviceList is a list of GPUDevices.
+//
+// +kubebuilder:object:root=true
+type GPUDeviceList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+
+	Items []GPUDevice `json:"items"`
+}

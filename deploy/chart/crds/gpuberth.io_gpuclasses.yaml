@@ -1,0 +1,332 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: gpuclasses.gpuberth.io
+spec:
+  group: gpuberth.io
+  names:
+    categories:
+    - gpuberth
+    kind: GPUClass
+    listKind: GPUClassList
+    plural: gpuclasses
+    singular: gpuclass
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.mode
+      name: Mode
+      type: string
+    - jsonPath: .spec.memory
+      name: Memory
+      type: string
+    - jsonPath: .status.free
+      name: Free
+      type: integer
+    - jsonPath: .status.maxFreePerNode
+      name: Max-Per-Node
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Status
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .spec.displayName
+      name: Display-Name
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: GPUClass is a kind of GPU that VMs can ask for, under a name
+          that the operator chooses.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: GPUClassSpec says which units belong to a class and on what
+              terms they are given out.
+            properties:
+              access:
+                description: |-
+                  Access is Open, or Granted if a GPUBudget must grant the class.
+                  The default is Granted for VGPU, which needs a licence, and Open for Passthrough.
+                enum:
+                - Open
+                - Granted
+                type: string
+              displayName:
+                description: DisplayName is the class's name for people.
+                maxLength: 253
+                type: string
+              match:
+                description: Match selects the units that the agent offers. Omit it
+                  when another device plugin offers them.
+                properties:
+                  pciIDs:
+                    description: PCIIDs are vendor:device pairs such as 10de:2330,
+                      in any letter case. An mdev has its parent's.
+                    items:
+                      pattern: ^[0-9a-fA-F]{4}:[0-9a-fA-F]{4}$
+                      type: string
+                    maxItems: 64
+                    minItems: 1
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  profiles:
+                    description: Profiles are vGPU type names such as L40S-24C, with
+                      or without "NVIDIA " or "GRID ", in any letter case.
+                    items:
+                      maxLength: 128
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    minItems: 1
+                    type: array
+                    x-kubernetes-list-type: atomic
+                type: object
+                x-kubernetes-validations:
+                - message: match needs pciIDs or profiles; omit match when another
+                    plugin offers the units
+                  rule: has(self.pciIDs) || has(self.profiles)
+              maxPerVM:
+                description: MaxPerVM is the most units that one VM may have. The
+                  default is 1 for VGPU, and no limit for Passthrough.
+                format: int32
+                maximum: 1024
+                minimum: 1
+                type: integer
+              memory:
+                anyOf:
+                - type: integer
+                - type: string
+                description: Memory is what one unit is charged against memory budgets.
+                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: memory must be a quantity above 0 and at most 1Pi, such
+                    as 80Gi
+                  rule: isQuantity(string(self)) && quantity(string(self)).isGreaterThan(quantity('0'))
+                    && !quantity(string(self)).isGreaterThan(quantity('1Pi'))
+              mode:
+                description: Mode is Passthrough for whole cards, or VGPU for mdevs
+                  and vGPU virtual functions.
+                enum:
+                - Passthrough
+                - VGPU
+                type: string
+                x-kubernetes-validations:
+                - message: mode is immutable
+                  rule: self == oldSelf
+              nodeSelector:
+                additionalProperties:
+                  type: string
+                description: NodeSelector limits the class to nodes with these labels.
+                  Empty matches every node.
+                maxProperties: 64
+                type: object
+              onCordon:
+                default: Move
+                description: OnCordon is Move if idle devices leave a cordoned node
+                  when another has room, or Stay.
+                enum:
+                - Move
+                - Stay
+                type: string
+              rawUse:
+                default: Allow
+                description: |-
+                  RawUse is Allow if pods and VMIs may name the resource name directly, outside budgets and grants.
+                  Under AsClass such a VMI is treated as naming the class, and any other pod is refused.
+                  Resource names under gpuberth.io/ are always AsClass.
+                enum:
+                - Allow
+                - AsClass
+                type: string
+              resourceName:
+                description: |-
+                  ResourceName is the extended resource under which kubelet knows the units.
+                  The default is gpuberth.io/<name>.
+                maxLength: 308
+                type: string
+                x-kubernetes-validations:
+                - message: resourceName must be domain/name, such as nvidia.com/GH100_H100,
+                    with at most 63 characters after the slash
+                  rule: self.contains('/') && !format.qualifiedName().validate('requests.'
+                    + self).hasValue() && !format.qualifiedName().validate(self).hasValue()
+                - message: resourceName must not be under kubernetes.io, requests.,
+                    device.gpuberth.io or devices.kubevirt.io
+                  rule: '!self.contains(''kubernetes.io/'') && !self.startsWith(''requests.'')
+                    && !self.startsWith(''device.gpuberth.io/'') && !self.startsWith(''devices.kubevirt.io/'')'
+              tolerations:
+                description: Tolerations are added to the pods of the class's VMs.
+                items:
+                  description: |-
+                    The pod this Toleration is attached to tolerates any taint that matches
+                    the triple <key,value,effect> using the matching operator <operator>.
+                  properties:
+                    effect:
+                      description: |-
+                        Effect indicates the taint effect to match. Empty means match all taint effects.
+                        When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                      type: string
+                    key:
+                      description: |-
+                        Key is the taint key that the toleration applies to. Empty means match all taint keys.
+                        If the key is empty, operator must be Exists; this combination means to match all values and all keys.
+                      type: string
+                    operator:
+                      description: |-
+                        Operator represents a key's relationship to the value.
+                        Valid operators are Exists, Equal, Lt, and Gt. Defaults to Equal.
+                        Exists is equivalent to wildcard for value, so that a pod can
+                        tolerate all taints of a particular category.
+                        Lt and Gt perform numeric comparisons (requires feature gate TaintTolerationComparisonOperators).
+                      type: string
+                    tolerationSeconds:
+                      description: |-
+                        TolerationSeconds represents the period of time the toleration (which must be
+                        of effect NoExecute, otherwise this field is ignored) tolerates the taint. By default,
+                        it is not set, which means tolerate the taint forever (do not evict). Zero and
+                        negative values will be treated as 0 (evict immediately) by the system.
+                      format: int64
+                      type: integer
+                    value:
+                      description: |-
+                        Value is the taint value the toleration matches to.
+                        If the operator is Exists, the value should be empty, otherwise just a regular string.
+                      type: string
+                  type: object
+                  x-kubernetes-validations:
+                  - message: operator must be Equal or Exists
+                    rule: self.?operator.orValue('') in ['', 'Equal', 'Exists']
+                  - message: effect must be NoSchedule, PreferNoSchedule or NoExecute
+                    rule: self.?effect.orValue('') in ['', 'NoSchedule', 'PreferNoSchedule',
+                      'NoExecute']
+                  - message: operator Exists takes no value, and operator Equal needs
+                      a key
+                    rule: 'self.?operator.orValue('''') == ''Exists'' ? self.?value.orValue('''')
+                      == '''' : self.?key.orValue('''') != '''''
+                  - message: tolerationSeconds needs effect NoExecute
+                    rule: '!has(self.tolerationSeconds) || self.?effect.orValue('''')
+                      == ''NoExecute'''
+                maxItems: 64
+                type: array
+                x-kubernetes-list-type: atomic
+            required:
+            - mode
+            type: object
+            x-kubernetes-validations:
+            - message: resourceName is immutable
+              rule: self.?resourceName == oldSelf.?resourceName
+            - message: match.profiles needs mode VGPU
+              rule: self.mode == 'VGPU' || !has(self.match) || !has(self.match.profiles)
+          status:
+            description: GPUClassStatus is what can be had of a class. Everyone may
+              read it, so it names no node and no tenant.
+            properties:
+              conditions:
+                description: Conditions are Ready, and Conflict while the class collides
+                  with another.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              free:
+                description: Free is the number of free units on eligible nodes.
+                format: int64
+                type: integer
+              maxFreePerNode:
+                description: 'MaxFreePerNode is the most that one node has free: the
+                  largest order that would bind now.'
+                format: int64
+                type: integer
+            type: object
+        required:
+        - spec
+        type: object
+        x-kubernetes-validations:
+        - message: 'a class''s name must be a DNS label: at most 63 lower-case letters,
+            digits and dashes'
+          rule: self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')
+    served: true
+    storage: true
+    subresources:
+      status: {}

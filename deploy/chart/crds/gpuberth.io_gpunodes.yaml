@@ -1,0 +1,141 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: gpunodes.gpuberth.io
+spec:
+  group: gpuberth.io
+  names:
+    categories:
+    - gpuberth
+    kind: GPUNode
+    listKind: GPUNodeList
+    plural: gpunodes
+    singular: gpunode
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.cordoned
+      name: Cordoned
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: GPUNode is the inventory of the Node of the same name. That node's
+          agent writes its status.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: GPUNodeSpec is what the operator says about a node's GPUs.
+            properties:
+              cordoned:
+                description: Cordoned lists the cards or units that are out of service,
+                  by PCI address or mdev UUID.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
+            type: object
+          status:
+            description: GPUNodeStatus is what the agent found.
+            properties:
+              units:
+                description: Units lists every GPU and vGPU on the node, usable or
+                  not.
+                items:
+                  description: 'Unit is one thing that a VM can be given: a whole
+                    GPU, an mdev or a vGPU virtual function.'
+                  properties:
+                    class:
+                      description: Class is the GPUClass that the unit belongs to,
+                        if any.
+                      type: string
+                    deviceNodes:
+                      description: DeviceNodes are what a pod needs to open the unit.
+                      items:
+                        type: string
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    healthy:
+                      description: Healthy is true if the unit can be given to a VM.
+                      type: boolean
+                    id:
+                      description: ID is the PCI address, or the mdev's UUID.
+                      type: string
+                    iommuGroup:
+                      format: int32
+                      type: integer
+                    message:
+                      description: Message says why, and how to mend it.
+                      type: string
+                    model:
+                      type: string
+                    numaNode:
+                      description: NUMANode is absent when the kernel does not know
+                        it.
+                      format: int32
+                      type: integer
+                    pciID:
+                      description: PCIID is vendor:device, in lower case. An mdev
+                        has its parent's.
+                      type: string
+                    profile:
+                      description: Profile is the vGPU type's name, without "NVIDIA
+                        " or "GRID ".
+                      type: string
+                    reason:
+                      description: Reason says in one word why it cannot.
+                      type: string
+                    type:
+                      description: UnitType is how a unit reaches a VM.
+                      enum:
+                      - Passthrough
+                      - MDev
+                      - VF
+                      type: string
+                    usedBy:
+                      description: UsedBy is the pod to which kubelet has given the
+                        unit.
+                      properties:
+                        namespace:
+                          type: string
+                        pod:
+                          type: string
+                      required:
+                      - namespace
+                      - pod
+                      type: object
+                  required:
+                  - healthy
+                  - id
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
+            type: object
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,63 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: gpuberth-binder
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "gpuberth.labels" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpuberth-binder
+  labels: {{- include "gpuberth.labels" . | nindent 4 }}
+rules:
+- apiGroups: [""]
+  resources: [nodes, namespaces, resourcequotas, persistentvolumes, persistentvolumeclaims]
+  verbs: [list, watch]
+- {apiGroups: [""], resources: [pods], verbs: [list, watch, patch, delete]}
+- {apiGroups: [""], resources: [events], verbs: [create, patch]}
+- {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
+- {apiGroups: [kubevirt.io], resources: [kubevirts, virtualmachines, virtualmachineinstances], verbs: [list, watch]}
+- {apiGroups: [gpuberth.io], resources: [gpuclasses], verbs: [list, watch, patch]}
+- {apiGroups: [gpuberth.io], resources: [gpubudgets], verbs: [list, watch]}
+# "bind" is what the policy gpuberth-devices asks for.
+- {apiGroups: [gpuberth.io], resources: [gpudevices], verbs: [list, watch, create, patch, delete, bind]}
+- {apiGroups: [gpuberth.io], resources: [gpuclasses/status, gpudevices/status, gpubudgets/status], verbs: [update]}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+  verbs: [list, watch]
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+  resourceNames: [gpuberth]
+  verbs: [get, update, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: gpuberth-binder
+  labels: {{- include "gpuberth.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpuberth-binder}
+subjects:
+- {kind: ServiceAccount, name: gpuberth-binder, namespace: {{ .Release.Namespace | quote }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: gpuberth-binder
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "gpuberth.labels" . | nindent 4 }}
+rules:
+- {apiGroups: [""], resources: [secrets], verbs: [list, watch]}
+- {apiGroups: [""], resources: [secrets], resourceNames: [gpuberth-binder-tls], verbs: [get, update]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gpuberth-binder], verbs: [get, update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: gpuberth-binder
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "gpuberth.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gpuberth-binder}
+subjects:
+- {kind: ServiceAccount, name: gpuberth-binder, namespace: {{ .Release.Namespace | quote }}}

@@ -1,0 +1,79 @@
+# The webhooks see only creates. These policies guard what they wrote, and need no server.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuberth-pods
+  labels: {{- include "gpuberth.labels" . | nindent 4 }}
+spec:
+  matchConstraints:
+    resourceRules:
+    - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/status], operations: [UPDATE]}
+  matchConditions:
+  - name: not-the-binder
+    expression: request.userInfo.username != '{{ include "gpuberth.binderUser" . }}'
+  validations:
+  - expression: >-
+      !oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'gpuberth.io/binder') ||
+      object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'gpuberth.io/binder')
+    reason: Forbidden
+    message: only the binder may lift the scheduling gate gpuberth.io/binder; the events of the VM or pod say what it waits for
+  - expression: >-
+      ['gpuberth.io/vmi', 'gpuberth.io/node', 'gpuberth.io/pinned-at'].all(a,
+      object.metadata.?annotations[?a] == oldObject.metadata.?annotations[?a])
+    reason: Forbidden
+    message: only the binder may write the annotations gpuberth.io/vmi, gpuberth.io/node and gpuberth.io/pinned-at
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuberth-vmis
+  labels: {{- include "gpuberth.labels" . | nindent 4 }}
+spec:
+  matchConstraints:
+    resourceRules:
+    - {apiGroups: [kubevirt.io], apiVersions: ["*"], resources: [virtualmachineinstances], operations: [UPDATE]}
+  validations:
+  - expression: >-
+      object.metadata.?annotations[?'gpuberth.io/references'] == oldObject.metadata.?annotations[?'gpuberth.io/references']
+    reason: Forbidden
+    message: the annotation gpuberth.io/references is set when a VMI is created and cannot be changed; change the VM's GPUs and restart it
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuberth-devices
+  labels: {{- include "gpuberth.labels" . | nindent 4 }}
+spec:
+  matchConstraints:
+    resourceRules:
+    - {apiGroups: [gpuberth.io], apiVersions: ["*"], resources: [gpudevices, gpudevices/status], operations: [CREATE, UPDATE]}
+  matchConditions:
+  # Spares the binder and cluster administrators, and nobody whose rights end at a namespace.
+  - name: a-tenant
+    expression: "!authorizer.group('gpuberth.io').resource('gpudevices').check('bind').allowed()"
+  validations:
+  - expression: "!has(request.subResource) || request.subResource != 'status'"
+    reason: Forbidden
+    message: only the binder may write a GPUDevice's status
+  - expression: >-
+      object.metadata.?labels[?'gpuberth.io/template'].orValue('') ==
+      (oldObject == null ? '' : oldObject.metadata.?labels[?'gpuberth.io/template'].orValue(''))
+    reason: Forbidden
+    message: only the binder may write the label gpuberth.io/template
+  - expression: >-
+      oldObject == null || !oldObject.?status.?attachedTo.hasValue() ||
+      !('gpuberth.io/in-use' in oldObject.metadata.?finalizers.orValue([])) ||
+      'gpuberth.io/in-use' in object.metadata.?finalizers.orValue([])
+    reason: Forbidden
+    message: the finalizer gpuberth.io/in-use stays while a VMI has the device; stop the VM
+{{- range list "gpuberth-pods" "gpuberth-vmis" "gpuberth-devices" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ . }}
+  labels: {{- include "gpuberth.labels" $ | nindent 4 }}
+spec:
+  policyName: {{ . }}
+  validationActions: [Deny]
+{{- end }}

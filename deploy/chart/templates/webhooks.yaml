@@ -1,0 +1,68 @@
+# The match conditions keep everything that asks for no GPU class away from the
+# binder, so an outage of the binder cannot touch it.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: gpuberth
+  labels: {{- include "gpuberth.labels" . | nindent 4 }}
+webhooks:
+- name: vmis.gpuberth.io
+  {{- include "gpuberth.webhook" (list . "/vmis") | nindent 2 }}
+  failurePolicy: Fail
+  rules:
+  - {apiGroups: [kubevirt.io], apiVersions: [v1], resources: [virtualmachineinstances], operations: [CREATE]}
+  matchConditions:
+  - name: uses-gpuberth
+    expression: >-
+      (has(object.metadata.annotations) && 'gpuberth.io/references' in object.metadata.annotations) ||
+      (has(object.spec) && has(object.spec.domain) && has(object.spec.domain.devices) &&
+      [object.spec.domain.devices].exists(d,
+      ((has(d.gpus) ? d.gpus : []) + (has(d.hostDevices) ? d.hostDevices : []))
+      .map(e, has(e.deviceName), e.deviceName).exists(name,
+      name.lowerAscii().contains('gpuberth.io/') || {{ include "gpuberth.otherNames" . }})))
+- name: pods.gpuberth.io
+  {{- include "gpuberth.webhook" (list . "/pods") | nindent 2 }}
+  failurePolicy: Fail
+  reinvocationPolicy: IfNeeded
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  matchConditions:
+  # An extended resource is always among a container's limits.
+  - name: uses-gpuberth
+    expression: >-
+      (has(object.metadata.annotations) &&
+      ['gpuberth.io/vmi', 'gpuberth.io/node', 'gpuberth.io/pinned-at'].exists(a, a in object.metadata.annotations)) ||
+      (has(object.spec) &&
+      ((has(object.spec.containers) ? object.spec.containers : []) + (has(object.spec.initContainers) ? object.spec.initContainers : []))
+      .exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(name,
+      name.startsWith('gpuberth.io/') || {{ include "gpuberth.otherNames" . }})))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: gpuberth
+  labels: {{- include "gpuberth.labels" . | nindent 4 }}
+webhooks:
+- name: gpudevices.gpuberth.io
+  {{- include "gpuberth.webhook" (list . "/gpudevices") | nindent 2 }}
+  failurePolicy: Fail
+  rules:
+  - {apiGroups: [gpuberth.io], apiVersions: [v1alpha1], resources: [gpudevices], operations: [CREATE]}
+  matchConditions:
+  - name: not-the-binder
+    expression: request.userInfo.username != '{{ include "gpuberth.binderUser" . }}'
+# This one only warns.
+- name: vms.gpuberth.io
+  {{- include "gpuberth.webhook" (list . "/vms") | nindent 2 }}
+  failurePolicy: Ignore
+  timeoutSeconds: 2
+  rules:
+  - {apiGroups: [kubevirt.io], apiVersions: [v1], resources: [virtualmachines], operations: [CREATE, UPDATE]}
+  matchConditions:
+  - name: not-kubevirt
+    expression: "!request.userInfo.username.startsWith('system:serviceaccount:{{ .Values.kubevirt.namespace }}:')"
+  - name: uses-gpuberth
+    expression: >-
+      [object.?spec.?template.?spec.?domain.?devices].exists(d,
+      (d.?gpus.orValue([]) + d.?hostDevices.orValue([]))
+      .exists(e, has(e.deviceName) && e.deviceName.lowerAscii().contains('gpuberth.io/')))

@@ -1,0 +1,96 @@
+// Package naming owns every name that gpuberth derives or stores on an object:
+// resource names, environment variables, template devices, sockets, labels,
+// annotations and the scheduling gate. It imports nothing from this module.
+package naming
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"strconv"
+	"strings"
+)
+
+// Group is the API group.
+const Group = "gpuberth.io"
+
+// A VM's deviceName starts with one of these.
+const (
+	// ClassPrefix precedes a class's name. The two are also the class's default resource name.
+	ClassPrefix = Group + "/"
+	// DevicePrefix precedes the name of a GPUDevice in the VM's namespace.
+	DevicePrefix = "device." + Group + "/"
+)
+
+// Users set these.
+const (
+	// HoldAnnotation, as "true" on a VM's template, keeps its GPUs while it is stopped.
+	HoldAnnotation = Group + "/hold"
+	// ParentLabel on a namespace names its parent in the tenant tree.
+	ParentLabel = Group + "/parent"
+)
+
+// Only the binder sets these.
+const (
+	// Gate keeps a pod from the scheduler until the binder has pinned it.
+	Gate = Group + "/binder"
+	// Finalizer keeps a device while a VMI uses it, and a class while it has devices.
+	Finalizer = Group + "/in-use"
+	// TemplateLabel marks, as "true", a device made from a VM's class entries.
+	TemplateLabel = Group + "/template"
+	// ReferencesAnnotation on a VMI records the classes and devices that it named.
+	ReferencesAnnotation = Group + "/references"
+	// VMIAnnotation on a pod is the UID of the VMI for which KubeVirt made it.
+	VMIAnnotation = Group + "/vmi"
+	// NodeAnnotation on a pod is the node that it is pinned to.
+	NodeAnnotation = Group + "/node"
+	// PinnedAtAnnotation on a pod is when it was pinned, in RFC 3339.
+	PinnedAtAnnotation = Group + "/pinned-at"
+	// LeaderAnnotation is written by a new leader to make its predecessor's late writes fail.
+	LeaderAnnotation = Group + "/leader"
+)
+
+const maxNameLength = 253
+
+// TemplateDevice returns the name of a VMI's nth template device. A VMI name
+// that leaves no room is cut and given a hash of the whole.
+func TemplateDevice(vmi string, n int) string {
+	suffix := "-gpu-" + strconv.Itoa(n)
+	if len(vmi)+len(suffix) <= maxNameLength {
+		return vmi + suffix
+	}
+	suffix = "-" + digest(vmi) + suffix
+	// A dash may not follow a dot.
+	return strings.TrimRight(vmi[:maxNameLength-len(suffix)], ".-") + suffix
+}
+
+// PCIEnvVar returns the variable in which virt-launcher looks for the addresses
+// of a resource's passthrough cards and virtual functions.
+func PCIEnvVar(resource string) string {
+	return "PCI_RESOURCE_" + strings.NewReplacer("/", "_", ".", "_").Replace(strings.ToUpper(resource))
+}
+
+// MDevEnvVar returns the variable in which virt-launcher looks for the UUIDs of a resource's mdevs.
+func MDevEnvVar(resource string) string {
+	return "MDEV_" + PCIEnvVar(resource)
+}
+
+// Socket returns the base name of the device-plugin socket for a resource. It
+// is a hash because a socket's whole path holds only 107 bytes.
+func Socket(resource string) string {
+	return "gpuberth-" + digest(resource) + ".sock"
+}
+
+// Profile returns a vGPU type's name without its "NVIDIA " or "GRID ". Profiles
+// are compared in this form, ignoring letter case.
+func Profile(name string) string {
+	words := strings.Fields(name)
+	if len(words) > 1 && (strings.EqualFold(words[0], "NVIDIA") || strings.EqualFold(words[0], "GRID")) {
+		words = words[1:]
+	}
+	return strings.Join(words, " ")
+}
+
+func digest(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return hex.EncodeToString(sum[:8])
+}
