@@ -45,6 +45,7 @@ type GPUBudgetSpec struct {
 
 	// Memory caps the sum of the units' memory, as their classes state it.
 	// +kubebuilder:validation:XValidation:rule="isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('0')) && !quantity(string(self)).isGreaterThan(quantity('1Ei'))",message="memory must be a quantity from 0 to 1Ei, such as 320Gi"
+	// +kubebuilder:validation:XIntOrString
 	// +kubebuilder:validation:MaxLength=32
 	// +optional
 	Memory *resource.Quantity `json:"memory,omitempty"`

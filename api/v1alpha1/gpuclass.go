@@ -73,7 +73,7 @@ type GPUClass struct {
 
 // GPUClassSpec says which units belong to a class and on what terms they are given out.
 //
-// +kubebuilder:validation:XValidation:rule="self.?resourceName == oldSelf.?resourceName",message="resourceName is immutable"
+// +kubebuilder:validation:XValidation:rule="has(self.resourceName) == has(oldSelf.resourceName) && (!has(self.resourceName) || self.resourceName == oldSelf.resourceName)",message="resourceName is immutable"
 // +kubebuilder:validation:XValidation:rule="self.mode == 'VGPU' || !has(self.match) || !has(self.match.profiles)",message="match.profiles needs mode VGPU"
 type GPUClassSpec struct {
 	// DisplayName is the class's name for people.
@@ -99,6 +99,7 @@ type GPUClassSpec struct {
 
 	// Memory is what one unit is charged against memory budgets.
 	// +kubebuilder:validation:XValidation:rule="isQuantity(string(self)) && quantity(string(self)).isGreaterThan(quantity('0')) && !quantity(string(self)).isGreaterThan(quantity('1Pi'))",message="memory must be a quantity above 0 and at most 1Pi, such as 80Gi"
+	// +kubebuilder:validation:XIntOrString
 	// +kubebuilder:validation:MaxLength=32
 	// +optional
 	Memory *resource.Quantity `json:"memory,omitempty"`

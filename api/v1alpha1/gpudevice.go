@@ -23,6 +23,8 @@ const (
 	ConditionReady = "Ready"
 	// ConditionConflict is on a class while it shares a resource name or units with another on some node.
 	ConditionConflict = "Conflict"
+	// ConditionStartable is on a device that is not Pending, as False, while a VM that needs it waits.
+	ConditionStartable = "Startable"
 	// ConditionNodeAvailable is on a device, as False, while its node is cordoned, not ready or short of units.
 	ConditionNodeAvailable = "NodeAvailable"
 )
@@ -90,7 +92,7 @@ type GPUDeviceStatus struct {
 	// +optional
 	AttachedTo *Attachment `json:"attachedTo,omitempty"`
 
-	// Conditions are Ready, which says why the device or its VM waits, and NodeAvailable.
+	// Conditions are Ready, Startable and NodeAvailable. One that is False says why the device or its VM waits.
 	// +listType=map
 	// +listMapKey=type
 	// +optional

@@ -98,6 +98,7 @@ spec:
                 - type: string
                 description: Memory caps the sum of the units' memory, as their classes
                   state it.
+                maxLength: 32
                 pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:

@@ -124,6 +124,7 @@ spec:
                 - type: integer
                 - type: string
                 description: Memory is what one unit is charged against memory budgets.
+                maxLength: 32
                 pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
@@ -241,7 +242,8 @@ spec:
             type: object
             x-kubernetes-validations:
             - message: resourceName is immutable
-              rule: self.?resourceName == oldSelf.?resourceName
+              rule: has(self.resourceName) == has(oldSelf.resourceName) && (!has(self.resourceName)
+                || self.resourceName == oldSelf.resourceName)
             - message: match.profiles needs mode VGPU
               rule: self.mode == 'VGPU' || !has(self.match) || !has(self.match.profiles)
           status:

@@ -123,8 +123,8 @@ spec:
                 format: date-time
                 type: string
               conditions:
-                description: Conditions are Ready, which says why the device or its
-                  VM waits, and NodeAvailable.
+                description: Conditions are Ready, Startable and NodeAvailable. One
+                  that is False says why the device or its VM waits.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
