@@ -1,6 +1,7 @@
 package v1alpha1
 
 import (
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
@@ -20,6 +21,10 @@ const (
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster,categories=gpuberth
 // +kubebuilder:subresource:status
+// +kubebuilder:printcolumn:name=Offered,type=integer,JSONPath=`.status.offered`
+// +kubebuilder:printcolumn:name=Used,type=integer,JSONPath=`.status.used`
+// +kubebuilder:printcolumn:name=Withheld,type=integer,JSONPath=`.status.withheld`
+// +kubebuilder:printcolumn:name=Unmatched,type=integer,JSONPath=`.status.unmatched`
 // +kubebuilder:printcolumn:name=Cordoned,type=string,JSONPath=`.spec.cordoned`
 // +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
 type GPUNode struct {
@@ -35,6 +40,9 @@ type GPUNode struct {
 // GPUNodeSpec is what the operator says about a node's GPUs.
 type GPUNodeSpec struct {
 	// Cordoned lists the cards or units that are out of service, by PCI address or mdev UUID.
+	// +kubebuilder:validation:MaxItems=1024
+	// +kubebuilder:validation:items:MaxLength=36
+	// +kubebuilder:validation:items:XValidation:rule="self.matches('^(?i)([0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}[.][0-7]|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12})$')",message="each entry must be a whole PCI address, such as 0000:c1:00.0, or an mdev's UUID"
 	// +listType=atomic
 	// +optional
 	Cordoned []string `json:"cordoned,omitempty"`
@@ -42,6 +50,19 @@ type GPUNodeSpec struct {
 
 // GPUNodeStatus is what the agent found.
 type GPUNodeStatus struct {
+	// Offered counts the healthy units that have a class, used or not.
+	// +optional
+	Offered int32 `json:"offered"`
+	// Used counts the units that a pod has.
+	// +optional
+	Used int32 `json:"used"`
+	// Withheld counts the units that have a class and are not healthy.
+	// +optional
+	Withheld int32 `json:"withheld"`
+	// Unmatched counts the healthy units that no class matches.
+	// +optional
+	Unmatched int32 `json:"unmatched"`
+
 	// Units lists every GPU and vGPU on the node, usable or not.
 	// +listType=atomic
 	// +optional
@@ -58,6 +79,15 @@ type Unit struct {
 	PCIID string `json:"pciID,omitempty"`
 	// +optional
 	Model string `json:"model,omitempty"`
+	// Card is the PCI address of the card that an mdev or a virtual function is part of.
+	// +optional
+	Card string `json:"card,omitempty"`
+	// CardUUID is the card's UUID, where NVML can see the card.
+	// +optional
+	CardUUID string `json:"cardUUID,omitempty"`
+	// Memory is the card's memory, or a vGPU's share of it, where NVML can see the card.
+	// +optional
+	Memory *resource.Quantity `json:"memory,omitempty"`
 	// Profile is the vGPU type's name, without "NVIDIA " or "GRID ".
 	// +optional
 	Profile string `json:"profile,omitempty"`
@@ -78,7 +108,7 @@ type Unit struct {
 	// Reason says in one word why it cannot.
 	// +optional
 	Reason string `json:"reason,omitempty"`
-	// Message says why, and how to mend it.
+	// Message says why, and how to mend it. On a healthy unit it remarks on the classes that match it.
 	// +optional
 	Message string `json:"message,omitempty"`
 	// UsedBy is the pod to which kubelet has given the unit.

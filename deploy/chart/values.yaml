@@ -27,4 +27,23 @@ binder:
   nodeSelector: {}
   tolerations: []
 
-agent: {}
+agent:
+  # Paths on each node. The agent reads sys, dev and NVIDIA's library under hostRoot.
+  hostRoot: /
+  kubeletDir: /var/lib/kubelet
+  stateDir: /var/lib/gpuberth
+  # HostToContainer lets the agent see a driver container that starts after it. It needs
+  # hostRoot on a shared mount, as systemd makes it; otherwise set None.
+  hostRootPropagation: HostToContainer
+  # NVML needs this to open the cards. Passthrough alone works without it.
+  privileged: true
+  # Lets the agent start before the pod network is up.
+  hostNetwork: false
+  # How many nodes an upgrade takes at once. Their running VMs are not disturbed.
+  maxUnavailable: 10%
+  priorityClassName: system-node-critical
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations:
+  - operator: Exists

@@ -17,6 +17,18 @@ spec:
   scope: Cluster
   versions:
   - additionalPrinterColumns:
+    - jsonPath: .status.offered
+      name: Offered
+      type: integer
+    - jsonPath: .status.used
+      name: Used
+      type: integer
+    - jsonPath: .status.withheld
+      name: Withheld
+      type: integer
+    - jsonPath: .status.unmatched
+      name: Unmatched
+      type: integer
     - jsonPath: .spec.cordoned
       name: Cordoned
       type: string
@@ -53,13 +65,24 @@ spec:
                 description: Cordoned lists the cards or units that are out of service,
                   by PCI address or mdev UUID.
                 items:
+                  maxLength: 36
                   type: string
+                  x-kubernetes-validations:
+                  - message: each entry must be a whole PCI address, such as 0000:c1:00.0,
+                      or an mdev's UUID
+                    rule: self.matches('^(?i)([0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}[.][0-7]|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12})$')
+                maxItems: 1024
                 type: array
                 x-kubernetes-list-type: atomic
             type: object
           status:
             description: GPUNodeStatus is what the agent found.
             properties:
+              offered:
+                description: Offered counts the healthy units that have a class, used
+                  or not.
+                format: int32
+                type: integer
               units:
                 description: Units lists every GPU and vGPU on the node, usable or
                   not.
@@ -67,6 +90,14 @@ spec:
                   description: 'Unit is one thing that a VM can be given: a whole
                     GPU, an mdev or a vGPU virtual function.'
                   properties:
+                    card:
+                      description: Card is the PCI address of the card that an mdev
+                        or a virtual function is part of.
+                      type: string
+                    cardUUID:
+                      description: CardUUID is the card's UUID, where NVML can see
+                        the card.
+                      type: string
                     class:
                       description: Class is the GPUClass that the unit belongs to,
                         if any.
@@ -86,8 +117,17 @@ spec:
                     iommuGroup:
                       format: int32
                       type: integer
+                    memory:
+                      anyOf:
+                      - type: integer
+                      - type: string
+                      description: Memory is the card's memory, or a vGPU's share
+                        of it, where NVML can see the card.
+                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                      x-kubernetes-int-or-string: true
                     message:
-                      description: Message says why, and how to mend it.
+                      description: Message says why, and how to mend it. On a healthy
+                        unit it remarks on the classes that match it.
                       type: string
                     model:
                       type: string
@@ -133,6 +173,19 @@ spec:
                   type: object
                 type: array
                 x-kubernetes-list-type: atomic
+              unmatched:
+                description: Unmatched counts the healthy units that no class matches.
+                format: int32
+                type: integer
+              used:
+                description: Used counts the units that a pod has.
+                format: int32
+                type: integer
+              withheld:
+                description: Withheld counts the units that have a class and are not
+                  healthy.
+                format: int32
+                type: integer
             type: object
         type: object
     served: true

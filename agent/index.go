@@ -1,0 +1,83 @@
+package agent
+
+import (
+	"cmp"
+	"strconv"
+	"strings"
+
+	"github.com/gpuberth/gpuberth/agent/internal/podresources"
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+)
+
+// seat is what only one pod can have: an IOMMU group, or a device that is in none.
+type seat struct {
+	group int32
+	id    string
+}
+
+func (u *unit) seat() seat {
+	if u.IOMMUGroup == nil {
+		return seat{id: u.ID}
+	}
+	return seat{group: *u.IOMMUGroup}
+}
+
+// index finds the unit that any plugin's device ID stands for.
+type index struct {
+	byID    map[string]*unit
+	aliases aliases
+	// byOtherID has group members' addresses and cards' UUIDs, in lower case.
+	byOtherID map[string]*unit
+	byGroup   map[string]*unit
+	// counters are the names whose IDs are numbers that mean nothing.
+	counters map[string]bool
+}
+
+func newIndex(units []*unit, aliases aliases, view podresources.View) index {
+	x := index{byID: make(map[string]*unit, len(units)), aliases: aliases, byOtherID: map[string]*unit{}, byGroup: map[string]*unit{}, counters: map[string]bool{}}
+	for _, u := range units {
+		x.byID[u.ID] = u
+		for _, companion := range u.Companions {
+			x.byOtherID[companion] = u
+		}
+		if u.Type == v1alpha1.UnitPassthrough && u.CardUUID != "" {
+			x.byOtherID[strings.ToLower(u.CardUUID)] = u
+		}
+		if u.IOMMUGroup == nil {
+			continue
+		}
+		if group := strconv.Itoa(int(*u.IOMMUGroup)); x.byGroup[group] == nil || u.Healthy {
+			x.byGroup[group] = u
+		}
+	}
+	for resource, ids := range view.Allocatable {
+		x.counters[resource] = x.isCounter(ids)
+	}
+	return x
+}
+
+// isCounter tells IDs such as 0, 1, 2 and so on, which plugins for shared RDMA devices make up,
+// from IOMMU group numbers. They run from 0 or 1 without a gap, and not all are units' groups.
+func (x index) isCounter(ids []string) bool {
+	lowest, highest, strays := len(ids), 0, false
+	for _, id := range ids {
+		n, err := strconv.Atoi(id)
+		if err != nil {
+			return false
+		}
+		lowest, highest, strays = min(lowest, n), max(highest, n), strays || x.byGroup[id] == nil
+	}
+	return strays && lowest <= 1 && highest-lowest < len(ids)
+}
+
+// find returns nil for a device that is not one of the host's units.
+func (x index) find(resource, id string) *unit {
+	if unitID, ok := x.aliases[resource][id]; ok && x.byID[unitID] != nil {
+		return x.byID[unitID]
+	}
+	id = strings.ToLower(id)
+	if u := cmp.Or(x.byID[id], x.byOtherID[id]); u != nil || x.counters[resource] {
+		return u
+	}
+	return x.byGroup[id]
+}

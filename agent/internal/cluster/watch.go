@@ -1,0 +1,175 @@
+// Package cluster is the agent's whole use of the API server: it watches the classes, the
+// Node's labels and the GPUNode, and writes the GPUNode's status. It imports only api from
+// this module. It avoids client-go's typed clients, whose scheme would double the agent's memory.
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+)
+
+// Facts is what the cluster says about one node.
+type Facts struct {
+	Classes  []*v1alpha1.GPUClass
+	Labels   map[string]string
+	Cordoned []string
+}
+
+// Client is one node's link to the API server.
+type Client struct {
+	rest     rest.Interface
+	nodeName string
+	log      *slog.Logger
+	changed  func()
+
+	classes, nodes, gpuNodes cache.Store
+	informers                []cache.Controller
+	synced                   atomic.Bool
+
+	report atomic.Pointer[report]
+	stale  chan struct{}
+}
+
+// New contacts nobody. Once Run has begun, changed is called whenever Facts may have changed. It must not block.
+func New(config *rest.Config, nodeName string, changed func(), log *slog.Logger) (*Client, error) {
+	scheme := runtime.NewScheme()
+	if err := v1alpha1.AddToScheme(scheme); err != nil {
+		return nil, err
+	}
+	config = rest.CopyConfig(config)
+	config.APIPath, config.GroupVersion = "/apis", &v1alpha1.GroupVersion
+	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
+	ours, err := rest.RESTClientFor(config)
+	if err != nil {
+		return nil, fmt.Errorf("making the API client: %w", err)
+	}
+	metadataOnly, err := metadata.NewForConfig(config)
+	if err != nil {
+		return nil, fmt.Errorf("making the API client: %w", err)
+	}
+
+	c := &Client{rest: ours, nodeName: nodeName, log: log, changed: changed, stale: make(chan struct{}, 1)}
+	thisNode := fields.OneTermEqualSelector("metadata.name", nodeName)
+	nodes := metadataOnly.Resource(schema.GroupVersionResource{Version: "v1", Resource: "nodes"})
+	c.classes = inform(c, cache.NewListWatchFromClient(ours, "gpuclasses", "", fields.Everything()),
+		&v1alpha1.GPUClass{}, func(old, now *v1alpha1.GPUClass) bool { return old.Generation != now.Generation })
+	c.nodes = inform(c, nodeListWatch(nodes, thisNode),
+		&metav1.PartialObjectMetadata{}, func(old, now *metav1.PartialObjectMetadata) bool { return !maps.Equal(old.Labels, now.Labels) })
+	c.gpuNodes = inform(c, cache.NewListWatchFromClient(ours, "gpunodes", "", thisNode),
+		&v1alpha1.GPUNode{}, func(old, now *v1alpha1.GPUNode) bool {
+			// Somebody else may have written the status.
+			c.markStale()
+			return !slices.Equal(old.Spec.Cordoned, now.Spec.Cordoned)
+		})
+	return c, nil
+}
+
+func nodeListWatch(nodes metadata.ResourceInterface, selector fields.Selector) *cache.ListWatch {
+	return &cache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			options.FieldSelector = selector.String()
+			return nodes.List(ctx, options)
+		},
+		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			options.FieldSelector = selector.String()
+			return nodes.Watch(ctx, options)
+		},
+	}
+}
+
+// inform adds an informer. It reports objects that come and go, and the updates that matter.
+func inform[T interface {
+	runtime.Object
+	metav1.Object
+}](c *Client, source cache.ListerWatcher, example T, matters func(old, now T) bool) cache.Store {
+	notify := func(any) {
+		c.markStale()
+		c.changed()
+	}
+	store, informer := cache.NewInformerWithOptions(cache.InformerOptions{
+		ListerWatcher: source,
+		ObjectType:    example,
+		Transform:     dropManagedFields,
+		Handler: cache.ResourceEventHandlerFuncs{
+			AddFunc:    notify,
+			DeleteFunc: notify,
+			UpdateFunc: func(before, after any) {
+				if old, now := before.(T), after.(T); matters(old, now) || old.GetUID() != now.GetUID() {
+					notify(now)
+				}
+			},
+		},
+	})
+	c.informers = append(c.informers, informer)
+	return store
+}
+
+func dropManagedFields(object any) (any, error) {
+	if accessor, err := meta.Accessor(object); err == nil {
+		accessor.SetManagedFields(nil)
+	}
+	return object, nil
+}
+
+// Run watches and publishes until ctx ends. It outlasts any absence of the API server.
+func (c *Client) Run(ctx context.Context) {
+	var running sync.WaitGroup
+	defer running.Wait()
+	for _, informer := range c.informers {
+		running.Go(func() { informer.RunWithContext(ctx) })
+	}
+	for _, informer := range c.informers {
+		select {
+		case <-informer.HasSyncedChecker().Done():
+		case <-ctx.Done():
+			return
+		}
+	}
+	c.log.Info("Read the classes from the API server")
+	c.synced.Store(true)
+	c.changed()
+	c.keepPublished(ctx)
+}
+
+// Facts returns false until everything has been listed once, and while the Node does not exist.
+func (c *Client) Facts() (Facts, bool) {
+	if !c.synced.Load() {
+		return Facts{}, false
+	}
+	node, ok := get[*metav1.PartialObjectMetadata](c.nodes, c.nodeName)
+	if !ok {
+		return Facts{}, false
+	}
+	facts := Facts{Labels: node.Labels}
+	for _, class := range c.classes.List() {
+		facts.Classes = append(facts.Classes, class.(*v1alpha1.GPUClass))
+	}
+	if gpuNode, ok := get[*v1alpha1.GPUNode](c.gpuNodes, c.nodeName); ok {
+		facts.Cordoned = gpuNode.Spec.Cordoned
+	}
+	return facts, true
+}
+
+func get[T any](store cache.Store, name string) (T, bool) {
+	item, _, _ := store.GetByKey(name)
+	object, ok := item.(T)
+	return object, ok
+}

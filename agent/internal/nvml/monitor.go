@@ -1,0 +1,218 @@
+package nvml
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	// hangLimit is how long a monitor's probe may be silent. Opening a card can take many seconds.
+	hangLimit    = 3 * waitPeriod
+	firstPause   = 250 * time.Millisecond
+	longestPause = time.Minute
+	// searchPause is the longest between searches for a library that is not there yet.
+	searchPause = 5 * time.Second
+)
+
+var errNoLibrary = errors.New(libraryName + " is not under the host's root or /run/nvidia/driver")
+
+// Card is what NVML knows of a card. What the driver cannot tell is zero.
+type Card struct {
+	Model, UUID string
+	Memory      uint64
+	VGPUTypes   map[uint32]VGPUType
+}
+
+// VGPUType is a kind of vGPU that a card supports.
+type VGPUType struct {
+	Name   string
+	Memory uint64
+}
+
+// Request names cards by PCI address.
+type Request struct {
+	Describe []string
+	// Watch are the cards whose faults to follow. They are held open.
+	Watch []string
+}
+
+// Report is what has been learned, by PCI address.
+type Report struct {
+	Cards map[string]Card
+	// Faults completes the sentence "NVML reported ...".
+	Faults map[string]string
+	// Err is why the report may be incomplete.
+	Err error
+}
+
+func newReport() Report { return Report{Cards: map[string]Card{}, Faults: map[string]string{}} }
+
+func (r *Report) add(m message) {
+	switch {
+	case m.Card != nil:
+		r.Cards[m.Address] = *m.Card
+	case m.Fault != "" && r.Faults[m.Address] == "":
+		r.Faults[m.Address] = m.Fault
+	case m.Trouble != "":
+		r.Err = errors.New(m.Trouble)
+	}
+}
+
+// Describe asks about some cards once. It returns what it has when limit has passed.
+func Describe(ctx context.Context, hostRoot string, addresses []string, limit time.Duration) Report {
+	report := newReport()
+	if len(addresses) == 0 {
+		return report
+	}
+	library := findLibrary(hostRoot)
+	if library == "" {
+		report.Err = errNoLibrary
+		return report
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("it did not answer in %v", limit))
+	defer cancel()
+	c, err := startChild(library, Request{Describe: addresses})
+	if err == nil {
+		err = c.follow(ctx, hangLimit, report.add)
+	}
+	if err != nil {
+		report.Err = err
+	}
+	return report
+}
+
+// Monitor keeps a probe running for the latest request. No method of it waits for the library.
+type Monitor struct {
+	hostRoot  string
+	changed   func()
+	log       *slog.Logger
+	hangLimit time.Duration
+
+	mu      sync.Mutex
+	request Request
+	// supersede ends the work on an earlier request.
+	supersede context.CancelFunc
+	report    Report
+}
+
+// NewMonitor returns a monitor that calls changed when it has news. changed must not block.
+func NewMonitor(hostRoot string, changed func(), log *slog.Logger) *Monitor {
+	return &Monitor{hostRoot: hostRoot, changed: changed, log: log, hangLimit: hangLimit, supersede: func() {}, report: newReport()}
+}
+
+// Sync sets the request and returns what is known so far. Each fault is returned once.
+func (m *Monitor) Sync(request Request) Report {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !slices.Equal(request.Describe, m.request.Describe) || !slices.Equal(request.Watch, m.request.Watch) {
+		m.request = request
+		m.supersede()
+	}
+	report := m.report
+	m.report.Cards, m.report.Faults = maps.Clone(report.Cards), map[string]string{}
+	return report
+}
+
+// Run serves one request after another until ctx ends.
+func (m *Monitor) Run(ctx context.Context) {
+	for ctx.Err() == nil {
+		current, supersede := context.WithCancel(ctx)
+		m.mu.Lock()
+		request := m.request
+		m.supersede = supersede
+		m.mu.Unlock()
+		if len(request.Describe) > 0 {
+			m.serve(ctx, current, request)
+		}
+		<-current.Done()
+		supersede()
+	}
+}
+
+// serve probes again and again until that ends without trouble, or the request is no longer current.
+func (m *Monitor) serve(ctx, current context.Context, request Request) {
+	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+		began := time.Now()
+		err := m.probeOnce(ctx, current, request)
+		if current.Err() != nil {
+			return
+		}
+		m.setErr(err)
+		switch {
+		case err == nil:
+			return
+		case errors.Is(err, errNoLibrary):
+			pause = min(pause, searchPause)
+		case time.Since(began) > 2*longestPause:
+			pause = firstPause
+		}
+		select {
+		case <-current.Done():
+			return
+		case <-time.After(pause):
+		}
+	}
+}
+
+func (m *Monitor) probeOnce(ctx, current context.Context, request Request) error {
+	library := findLibrary(m.hostRoot)
+	if library == "" {
+		return errNoLibrary
+	}
+	c, err := startChild(library, request)
+	if err != nil {
+		return err
+	}
+	var trouble error
+	probing, retry := context.WithCancelCause(current)
+	defer retry(nil)
+	err = c.follow(probing, m.hangLimit, func(msg message) {
+		switch {
+		case msg.Trouble != "":
+			trouble = errors.New(msg.Trouble)
+		case msg.Watching > 0:
+			m.log.Info("Following faults through NVML", "cards", msg.Watching, "library", library)
+			m.setErr(trouble)
+		case msg.Address != "":
+			m.mu.Lock()
+			m.report.add(msg)
+			m.mu.Unlock()
+			m.changed()
+		case trouble != nil:
+			// The other cards have been quiet for a while: try again for the one that failed.
+			retry(trouble)
+		}
+	})
+	if err != nil && current.Err() == nil {
+		m.setErr(err)
+	}
+	// Probes that are stuck in the driver must not pile up.
+	select {
+	case <-c.exited:
+	case <-ctx.Done():
+	}
+	if err == nil {
+		return trouble
+	}
+	return err
+}
+
+func (m *Monitor) setErr(err error) {
+	m.mu.Lock()
+	previous := m.report.Err
+	m.report.Err = err
+	m.mu.Unlock()
+	if fmt.Sprint(err) == fmt.Sprint(previous) {
+		return
+	}
+	if err != nil {
+		m.log.Warn("NVML is not answering; retrying", "error", err)
+	}
+	m.changed()
+}

@@ -1,0 +1,186 @@
+package nvml
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/NVIDIA/go-nvml/pkg/nvml"
+)
+
+// waitPeriod is how often a probe that follows faults shows that it is alive.
+const waitPeriod = 20 * time.Second
+
+// applicationXIDs are a guest program's faults, not the card's.
+var applicationXIDs = []uint64{13, 31, 43, 45, 68, 109}
+
+// probe makes the calls into the library. Symbols bind lazily, and calling one that
+// the driver lacks kills the process, so each is looked up first.
+type probe struct {
+	lib  nvml.Interface
+	has  func(symbol string) bool
+	send func(message) error
+}
+
+func (p probe) hasAll(symbols ...string) bool {
+	return !slices.ContainsFunc(symbols, func(symbol string) bool { return !p.has(symbol) && !p.has(symbol+"_v2") })
+}
+
+// failed describes a call that did not succeed.
+func (p probe) failed(call string, ret nvml.Return) error {
+	if !p.has("nvmlErrorString") {
+		return fmt.Errorf("%s returned %d", call, int(ret))
+	}
+	return fmt.Errorf("%s: %w", call, ret)
+}
+
+// run describes the request's cards, then follows the faults of those that it watches until that fails.
+func (p probe) run(request Request) error {
+	if !p.hasAll("nvmlInit", "nvmlShutdown", "nvmlDeviceGetHandleByPciBusId") {
+		return errors.New("the library lacks NVML's basic calls")
+	}
+	if err := p.initialized(func() error { return p.describe(request.Describe) }); err != nil {
+		return err
+	}
+	if len(request.Watch) == 0 {
+		return nil
+	}
+	// Starting afresh closes the cards that were only to be described.
+	return p.initialized(func() error { return p.watch(request.Watch) })
+}
+
+func (p probe) initialized(work func() error) error {
+	var ret nvml.Return
+	if p.has("nvmlInitWithFlags") {
+		// Cards are then opened only as they are asked for.
+		ret = p.lib.InitWithFlags(nvml.INIT_FLAG_NO_ATTACH)
+	} else {
+		ret = p.lib.Init()
+	}
+	if ret != nvml.SUCCESS {
+		return p.failed("nvmlInit", ret)
+	}
+	defer p.lib.Shutdown()
+	return work()
+}
+
+// busID spells a PCI address as NVML does: 00000000:3B:00.0.
+func busID(address string) string {
+	return strings.Repeat("0", max(0, 8-strings.Index(address, ":"))) + strings.ToUpper(address)
+}
+
+// describe sends what it can learn of each card. One card's trouble does not hide the others.
+func (p probe) describe(addresses []string) error {
+	for _, address := range addresses {
+		m := message{Address: address}
+		switch device, ret := p.lib.DeviceGetHandleByPciBusId(busID(address)); ret {
+		case nvml.SUCCESS:
+			m.Card = p.card(device)
+		case nvml.ERROR_GPU_IS_LOST:
+			m.Fault = "that the card has fallen off the bus"
+		default:
+			m.Trouble = p.failed("opening "+address, ret).Error()
+		}
+		if err := p.send(m); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p probe) card(device nvml.Device) *Card {
+	card := &Card{}
+	if p.has("nvmlDeviceGetName") {
+		card.Model = orZero(device.GetName())
+	}
+	if p.has("nvmlDeviceGetUUID") {
+		card.UUID = orZero(device.GetUUID())
+	}
+	if p.has("nvmlDeviceGetMemoryInfo") {
+		card.Memory = orZero(device.GetMemoryInfo()).Total
+	}
+	if !p.hasAll("nvmlDeviceGetSupportedVgpus", "nvmlVgpuTypeGetName") {
+		return card
+	}
+	// Unlike the creatable types, the supported ones do not shrink as the card fills.
+	card.VGPUTypes = map[uint32]VGPUType{}
+	for _, id := range orZero(device.GetSupportedVgpus()) {
+		vgpuType := VGPUType{Name: orZero(id.GetName())}
+		if p.has("nvmlVgpuTypeGetFramebufferSize") {
+			vgpuType.Memory = orZero(id.GetFramebufferSize())
+		}
+		card.VGPUTypes[id.GetID()] = vgpuType
+	}
+	return card
+}
+
+func orZero[T any](value T, ret nvml.Return) (zero T) {
+	if ret != nvml.SUCCESS {
+		return zero
+	}
+	return value
+}
+
+// watch sends each fault of the cards. It returns nil at once if none of them can report faults.
+func (p probe) watch(addresses []string) error {
+	if !p.hasAll("nvmlEventSetCreate", "nvmlEventSetFree", "nvmlEventSetWait", "nvmlDeviceGetSupportedEventTypes", "nvmlDeviceRegisterEvents") {
+		return nil
+	}
+	set, ret := p.lib.EventSetCreate()
+	if ret != nvml.SUCCESS {
+		return p.failed("nvmlEventSetCreate", ret)
+	}
+	defer set.Free()
+	watched, err := p.register(set, addresses)
+	if len(watched) == 0 {
+		return err
+	}
+	for m := (message{Watching: len(watched)}); err == nil; {
+		if err = p.send(m); err == nil {
+			m, err = p.next(set, watched)
+		}
+	}
+	return err
+}
+
+// register returns the address of each card that will report its XIDs to set.
+func (p probe) register(set nvml.EventSet, addresses []string) (map[nvml.Device]string, error) {
+	watched := map[nvml.Device]string{}
+	for _, address := range addresses {
+		device, ret := p.lib.DeviceGetHandleByPciBusId(busID(address))
+		var supported uint64
+		if ret == nvml.SUCCESS {
+			supported, ret = device.GetSupportedEventTypes()
+		}
+		if ret == nvml.SUCCESS && supported&nvml.EventTypeXidCriticalError != 0 {
+			if ret = device.RegisterEvents(nvml.EventTypeXidCriticalError, set); ret == nvml.SUCCESS {
+				watched[device] = address
+			}
+		}
+		if ret != nvml.SUCCESS && ret != nvml.ERROR_NOT_SUPPORTED && ret != nvml.ERROR_GPU_IS_LOST {
+			if err := p.send(message{Trouble: p.failed("following the faults of "+address, ret).Error()}); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return watched, nil
+}
+
+// next waits for an event. Its message is empty unless a card has failed.
+func (p probe) next(set nvml.EventSet, watched map[nvml.Device]string) (message, error) {
+	event, ret := set.Wait(uint32(waitPeriod.Milliseconds()))
+	switch {
+	case ret == nvml.ERROR_TIMEOUT:
+		return message{}, nil
+	case ret != nvml.SUCCESS:
+		// If a card is lost, the next probe learns which when it opens them.
+		return message{}, p.failed("nvmlEventSetWait", ret)
+	case event.EventType&nvml.EventTypeXidCriticalError == 0 || slices.Contains(applicationXIDs, event.EventData):
+		return message{}, nil
+	case watched[event.Device] == "":
+		return message{}, fmt.Errorf("XID %d came from a card that was not asked for", event.EventData)
+	}
+	return message{Address: watched[event.Device], Fault: fmt.Sprintf("XID %d", event.EventData)}, nil
+}

@@ -1,0 +1,106 @@
+package sysfs
+
+import (
+	"errors"
+	"io/fs"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// These use system calls directly. Allocate has a pod waiting on them, and package os
+// would double their number by offering every file to the poller.
+
+// pageSize is the most that a sysfs attribute holds.
+const pageSize = 4096
+
+// retry repeats a call that a signal has interrupted.
+func retry[T any](call func() (T, error)) (T, error) {
+	for {
+		if result, err := call(); !errors.Is(err, unix.EINTR) {
+			return result, err
+		}
+	}
+}
+
+func (h Host) open(path string, flags int) (int, error) {
+	return retry(func() (int, error) { return unix.Open(h.root+path, unix.O_RDONLY|unix.O_CLOEXEC|flags, 0) })
+}
+
+// pathError names the path as the host's administrator knows it.
+func pathError(path string, err error) error {
+	return &fs.PathError{Op: "read", Path: path, Err: err}
+}
+
+func (h Host) read(path string) (string, error) {
+	fd, err := h.open(path, unix.O_NONBLOCK)
+	if err != nil {
+		return "", pathError(path, err)
+	}
+	defer func() { _ = unix.Close(fd) }()
+	var page [pageSize]byte
+	n, err := retry(func() (int, error) { return unix.Read(fd, page[:]) })
+	if err != nil {
+		return "", pathError(path, err)
+	}
+	return string(page[:n]), nil
+}
+
+// readAs reads an attribute and parses it.
+func readAs[T any](h Host, path string, parse func(string) (T, error)) (value T, err error) {
+	text, err := h.read(path)
+	if err != nil {
+		return value, err
+	}
+	if value, err = parse(text); err != nil {
+		return value, pathError(path, err)
+	}
+	return value, nil
+}
+
+// link returns a link's target, or "" if there is no such link.
+func (h Host) link(path string) (string, error) {
+	var target [1024]byte
+	n, err := retry(func() (int, error) { return unix.Readlink(h.root+path, target[:]) })
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	} else if err != nil {
+		return "", pathError(path, err)
+	}
+	return string(target[:n]), nil
+}
+
+// linkName returns the last element of a link's target, or "" if there is no such link.
+func (h Host) linkName(path string) (string, error) {
+	target, err := h.link(path)
+	if target == "" {
+		return "", err
+	}
+	return filepath.Base(target), nil
+}
+
+// list returns a directory's entries in no order.
+func (h Host) list(path string) ([]string, error) {
+	fd, err := h.open(path, unix.O_DIRECTORY)
+	if err != nil {
+		return nil, pathError(path, err)
+	}
+	defer func() { _ = unix.Close(fd) }()
+	var names []string
+	var page [pageSize]byte
+	for {
+		n, err := retry(func() (int, error) { return unix.ReadDirent(fd, page[:]) })
+		if err != nil {
+			return nil, pathError(path, err)
+		} else if n == 0 {
+			return names, nil
+		}
+		_, _, names = unix.ParseDirent(page[:n], -1, names)
+	}
+}
+
+func (h Host) exists(path string) bool {
+	var stat unix.Stat_t
+	_, err := retry(func() (int, error) { return 0, unix.Stat(h.root+path, &stat) })
+	return err == nil
+}

@@ -1,0 +1,200 @@
+package sysfs
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/naming"
+)
+
+const (
+	vfioDir       = "/dev/vfio/"
+	vfioContainer = vfioDir + "vfio"
+	iommufd       = "/dev/iommu"
+	iommuGroups   = "/sys/kernel/iommu_groups/"
+)
+
+// shared is what all units of a host depend on.
+type shared struct {
+	container, iommufd bool
+	// backend is false if VFIO is loaded with no way to program the IOMMU. Groups then look well and cannot be used.
+	backend bool
+}
+
+func (h Host) readShared() shared {
+	s := shared{container: h.exists(vfioContainer), iommufd: h.exists(iommufd)}
+	s.backend = s.iommufd || h.exists("/sys/module/vfio_iommu_type1") || !h.exists("/sys/module/vfio") ||
+		h.exists("/sys/module/vfio_iommu_spapr_tce")
+	return s
+}
+
+// Confirm reads healthy units again. It returns their device nodes, or an error if any is no longer what Scan found.
+func (h Host) Confirm(units []*Unit) ([]string, error) {
+	shared := h.readShared()
+	var nodes []string
+	for _, found := range units {
+		now := Unit{Unit: v1alpha1.Unit{ID: found.ID, Type: found.Type, PCIID: found.PCIID, Healthy: true}, dir: found.dir}
+		h.inspect(&now, shared)
+		switch {
+		case !now.Healthy && !h.exists(now.dir):
+			return nil, fmt.Errorf("%s has gone from the host", found.ID)
+		case !now.Healthy:
+			return nil, fmt.Errorf("%s: %s", found.ID, now.Message)
+		case *now.IOMMUGroup != *found.IOMMUGroup:
+			return nil, fmt.Errorf("%s has moved from IOMMU group %d to %d", found.ID, *found.IOMMUGroup, *now.IOMMUGroup)
+		case now.VGPUType != found.VGPUType || now.Type == v1alpha1.UnitMDev && now.Profile != found.Profile:
+			return nil, fmt.Errorf("%s is no longer of type %s", found.ID, found.Profile)
+		}
+		nodes = append(nodes, now.DeviceNodes...)
+	}
+	slices.Sort(nodes)
+	return slices.Compact(nodes), nil
+}
+
+// inspect reads what can change about a unit, and withholds it for the first thing that must be mended.
+func (h Host) inspect(u *Unit, shared shared) {
+	group, err := h.linkName(u.dir + "/iommu_group")
+	u.unreadable(err)
+	if number, err := parseNumber(group); err == nil {
+		u.IOMMUGroup = &number
+	}
+	if u.Type == v1alpha1.UnitMDev {
+		h.inspectMDev(u)
+	} else {
+		h.inspectFunction(u)
+	}
+	if u.IOMMUGroup == nil {
+		return
+	}
+	// An mdev is alone in its group.
+	if u.Type != v1alpha1.UnitMDev {
+		h.inspectGroup(u, group)
+	}
+	if u.Healthy {
+		h.findDeviceNodes(u, group, shared)
+	}
+}
+
+func (h Host) inspectMDev(u *Unit) {
+	kind, err := h.linkName(u.dir + "/mdev_type")
+	u.unreadable(err)
+	if number, ok := strings.CutPrefix(kind, "nvidia-"); ok {
+		id, _ := parseNumber(number)
+		u.VGPUType = uint32(id)
+	}
+	// A type need not have a name.
+	name, err := h.read(u.dir + "/mdev_type/name")
+	if kind == "" || !errors.Is(err, fs.ErrNotExist) {
+		u.unreadable(err)
+	}
+	u.Profile = naming.Profile(cmp.Or(cleanName(name), kind))
+	if u.IOMMUGroup == nil {
+		u.Withhold(reasonNoDriver, "has no IOMMU group, so no VFIO driver has taken it; "+
+			"load its vendor's vGPU module (before Linux 5.14, vfio_mdev too), or remove the mdev and create it again")
+	}
+}
+
+func (h Host) inspectFunction(u *Unit) {
+	// Only the link counts: driver_override may name another driver.
+	driver, err := h.linkName(u.dir + "/driver")
+	u.unreadable(err)
+	u.Driver = driver
+	if u.Type == v1alpha1.UnitVF {
+		h.inspectVF(u)
+	} else if count, _ := readAs(h, u.dir+"/sriov_numvfs", parseNumber); count > 0 {
+		u.Withhold(reasonHostsVGPUs, "has %d virtual functions enabled, which are offered in its place", count)
+	}
+	switch {
+	case strings.Index(u.ID, ":") != len("0000"):
+		u.Withhold(reasonPCIDomain, "its PCI domain has more than four digits, which KubeVirt cannot parse; "+
+			"turn off Intel VMD for this slot in the firmware, or move the card")
+	case u.IOMMUGroup == nil:
+		u.Withhold(reasonNoIOMMU, "has no IOMMU group; %s", enableIOMMU)
+	case u.VGPUType != 0 || isVFIO(driver):
+		// NVIDIA's vGPU functions reach VFIO through the nvidia driver.
+	case driver == "":
+		u.Withhold(reasonNoDriver, "has no driver; %s", bindToVFIO(u.ID))
+	case u.Console():
+		u.Withhold(reasonHostDriver, "is the host's console, on the driver %s; leave it there", driver)
+	default:
+		u.Withhold(reasonHostDriver, "is on the host's driver %s; to give it to VMs, stop what uses it and %s", driver, bindToVFIO(u.ID))
+	}
+}
+
+// inspectVF reads the vGPU type of a virtual function whose vendor gives it one. Others are plain functions.
+func (h Host) inspectVF(u *Unit) {
+	file := u.dir + "/nvidia/current_vgpu_type"
+	current, err := readAs(h, file, parseNumber)
+	u.VGPUType = uint32(current)
+	switch {
+	case err == nil && current == 0:
+		u.Withhold(reasonNoVGPUType, "has no vGPU type; write an ID from its nvidia/creatable_vgpu_types to %s", file)
+	case !errors.Is(err, fs.ErrNotExist):
+		u.unreadable(err)
+	case h.exists(u.dir + "/mdev_supported_types"):
+		u.Withhold(reasonNoVGPUType, "has no mdev; write a new UUID to %s/mdev_supported_types/TYPE/create", u.dir)
+	}
+}
+
+// inspectGroup checks that no other member of the group is on a driver that may do DMA for the host.
+func (h Host) inspectGroup(u *Unit, group string) {
+	dir := iommuGroups + group + "/devices/"
+	members, err := h.list(dir)
+	u.unreadable(err)
+	u.Companions = slices.DeleteFunc(members, func(member string) bool { return member == u.ID })
+	slices.Sort(u.Companions)
+	for _, member := range u.Companions {
+		if !u.Healthy {
+			return
+		}
+		driver, err := h.linkName(dir + member + "/driver")
+		u.unreadable(err)
+		if driver != "" && driver != "pci-stub" && driver != "pcieport" && !isVFIO(driver) {
+			u.Withhold(reasonGroupNotViable, "shares IOMMU group %s with %s, which is on the host's driver %s; "+
+				"if the host can spare that function, %s", group, member, driver, bindToVFIO(member))
+		}
+	}
+}
+
+func (h Host) findDeviceNodes(u *Unit, group string, shared shared) {
+	node := vfioDir + group
+	switch present := h.exists(node); {
+	case !present && h.exists(vfioDir+"noiommu-"+group):
+		u.Withhold(reasonNoIOMMU, "is in VFIO's no-IOMMU mode, which isolates nothing; %s", enableIOMMU)
+	case !present:
+		u.Withhold(reasonDeviceNodeMissing, "%s does not exist; bind the device to its driver again, "+
+			"and check that the agent sees the host's /dev", node)
+	case !shared.container:
+		u.Withhold(reasonDeviceNodeMissing, "%s does not exist; run: modprobe vfio", vfioContainer)
+	case !shared.backend:
+		u.Withhold(reasonModuleMissing, "VFIO has no IOMMU backend; run: modprobe vfio_iommu_type1")
+	default:
+		u.DeviceNodes = []string{vfioContainer, node}
+	}
+	if !u.Healthy || !shared.iommufd {
+		return
+	}
+	// sysfs names a character device even where the kernel makes none.
+	names, _ := h.list(u.dir + "/vfio-dev")
+	for _, name := range names {
+		if _, err := strconv.Atoi(strings.TrimPrefix(name, "vfio")); err == nil && h.exists(vfioDir+"devices/"+name) {
+			u.DeviceNodes = append(u.DeviceNodes, iommufd, vfioDir+"devices/"+name)
+			return
+		}
+	}
+}
+
+// isVFIO reports whether a driver is vfio-pci or a variant, such as nvgrace_gpu_vfio_pci or xe-vfio-pci.
+func isVFIO(driver string) bool { return strings.Contains(driver, "vfio") }
+
+const enableIOMMU = "enable VT-d or AMD-Vi in the firmware and, on Intel, boot with intel_iommu=on"
+
+func bindToVFIO(address string) string {
+	return "bind it to VFIO: driverctl set-override " + address + " vfio-pci"
+}

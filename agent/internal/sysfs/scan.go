@@ -1,0 +1,212 @@
+package sysfs
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/naming"
+)
+
+const (
+	pciDevices  = "/sys/bus/pci/devices/"
+	mdevDevices = "/sys/bus/mdev/devices/"
+
+	displayClass     = 0x03
+	acceleratorClass = 0x12
+)
+
+// Host is a machine's file system.
+type Host struct{ root string }
+
+// Open returns the host whose / is at root.
+func Open(root string) (Host, error) {
+	h := Host{strings.TrimSuffix(filepath.Clean(root), "/")}
+	if !h.exists("/sys") || !h.exists("/dev") {
+		return h, fmt.Errorf("%s has no sys and dev directories: give --host-root the directory where the host's / is mounted", root)
+	}
+	return h, nil
+}
+
+// VFIODir returns the directory in which groups' device nodes come and go.
+func (h Host) VFIODir() string { return filepath.Clean(h.root + vfioDir) }
+
+// BootID identifies this boot of the host. It is empty if that cannot be read.
+func (h Host) BootID() string {
+	id, _ := h.read("/proc/sys/kernel/random/boot_id")
+	return strings.TrimSpace(id)
+}
+
+// Scan lists, by ID, every mdev, every GPU, and every other function whose vendor:device is named.
+// Trouble with one device withholds that unit. It fails only if a whole bus cannot be listed.
+func (h Host) Scan(named map[string]bool) ([]Unit, error) {
+	functions, err := h.listBus(pciDevices)
+	if err != nil {
+		return nil, err
+	}
+	mdevs, err := h.listBus(mdevDevices)
+	if err != nil {
+		return nil, err
+	}
+	var units []Unit
+	for _, address := range functions {
+		if u, wanted := h.identifyFunction(address, named); wanted {
+			units = append(units, u)
+		}
+	}
+	mdevsOn := map[string]int{}
+	for _, uuid := range mdevs {
+		u := h.identifyMDev(uuid)
+		mdevsOn[u.Parent]++
+		units = append(units, u)
+	}
+	shared := h.readShared()
+	for i := range units {
+		u := &units[i]
+		if n := mdevsOn[u.ID]; n > 0 {
+			u.Withhold(reasonHostsVGPUs, "hosts %d mdevs, which are offered in its place", n)
+		}
+		h.inspect(u, shared)
+	}
+	// A device that went during the scan has left a fault that is not worth showing.
+	units = slices.DeleteFunc(units, func(u Unit) bool { return !u.Healthy && !h.exists(u.dir) })
+	slices.SortFunc(units, func(a, b Unit) int { return cmp.Compare(a.ID, b.ID) })
+	h.nameVGPUTypes(units)
+	onePerGroup(units, named)
+	return units, nil
+}
+
+// listBus lists a bus's devices. A bus is absent until its module loads.
+func (h Host) listBus(dir string) ([]string, error) {
+	names, err := h.list(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return names, err
+}
+
+// identifyFunction reads what never changes about a PCI function. One whose class is unreadable may be a GPU, so it is wanted.
+func (h Host) identifyFunction(address string, named map[string]bool) (u Unit, wanted bool) {
+	u = Unit{Unit: v1alpha1.Unit{ID: address, Type: v1alpha1.UnitPassthrough, Healthy: true}, dir: pciDevices + address}
+	class, classErr := readAs(h, u.dir+"/class", parseClass)
+	u.gpu = classErr != nil || class>>16 == displayClass || class>>16 == acceleratorClass
+	if !u.gpu && len(named) == 0 {
+		return u, false
+	}
+	var idErr error
+	u.PCIID, idErr = h.pciID(u.dir)
+	if !u.gpu && !named[u.PCIID] {
+		return u, false
+	}
+	card, cardErr := h.linkName(u.dir + "/physfn")
+	if card != "" {
+		u.Type, u.Card = v1alpha1.UnitVF, card
+	}
+	path, pathErr := h.link(u.dir)
+	u.Upstream, u.NUMANode = parseUpstream(path), h.numaNode(u.dir)
+	u.unreadable(cmp.Or(classErr, idErr, cardErr, pathErr))
+	return u, true
+}
+
+// identifyMDev reads what never changes about an mdev.
+func (h Host) identifyMDev(uuid string) Unit {
+	u := Unit{Unit: v1alpha1.Unit{ID: uuid, Type: v1alpha1.UnitMDev, Healthy: true}, dir: mdevDevices + uuid}
+	path, err := h.link(u.dir)
+	u.unreadable(err)
+	parentPath := filepath.Dir(path)
+	u.Parent, u.Upstream = filepath.Base(parentPath), parseUpstream(parentPath)
+	if isAddress(u.Parent) {
+		parent := pciDevices + u.Parent
+		u.PCIID, err = h.pciID(parent)
+		u.unreadable(err)
+		card, err := h.linkName(parent + "/physfn")
+		u.unreadable(err)
+		u.Card, u.NUMANode = cmp.Or(card, u.Parent), h.numaNode(parent)
+	}
+	if api, err := h.read(u.dir + "/mdev_type/device_api"); err == nil && cleanName(api) != "vfio-pci" {
+		u.Withhold(reasonNotPCI, "its device API is %s, and KubeVirt gives VMs only vfio-pci mdevs", cleanName(api))
+	}
+	return u
+}
+
+func (h Host) pciID(dir string) (string, error) {
+	vendor, err := readAs(h, dir+"/vendor", parseID)
+	if err != nil {
+		return "", err
+	}
+	device, err := readAs(h, dir+"/device", parseID)
+	if err != nil {
+		return "", err
+	}
+	return fmt.Sprintf("%04x:%04x", vendor, device), nil
+}
+
+// numaNode returns nil where the kernel says -1, or was built without NUMA.
+func (h Host) numaNode(dir string) *int32 {
+	node, err := readAs(h, dir+"/numa_node", parseNumber)
+	if err != nil {
+		return nil
+	}
+	return &node
+}
+
+func (u *Unit) unreadable(err error) {
+	if err != nil {
+		u.Withhold(reasonUnreadable, "cannot %v; if this lasts, look for the device in the kernel's log", err)
+	}
+}
+
+// nameVGPUTypes names virtual functions' types from the lists of any function of the same model.
+// A list shrinks as its card fills, so some may stay unnamed.
+func (h Host) nameVGPUTypes(units []Unit) {
+	unnamed := map[string]map[uint32][]*Unit{}
+	for i := range units {
+		if u := &units[i]; u.Type == v1alpha1.UnitVF && u.VGPUType != 0 {
+			if unnamed[u.PCIID] == nil {
+				unnamed[u.PCIID] = map[uint32][]*Unit{}
+			}
+			unnamed[u.PCIID][u.VGPUType] = append(unnamed[u.PCIID][u.VGPUType], u)
+		}
+	}
+	for i := range units {
+		wanted := unnamed[units[i].PCIID]
+		if units[i].Type != v1alpha1.UnitVF || len(wanted) == 0 {
+			continue
+		}
+		text, _ := h.read(units[i].dir + "/nvidia/creatable_vgpu_types")
+		for id, name := range parseVGPUTypes(text) {
+			for _, u := range wanted[id] {
+				u.Profile = naming.Profile(name)
+			}
+			delete(wanted, id)
+		}
+	}
+}
+
+// onePerGroup leaves one healthy unit in each IOMMU group: one that a class names, else a GPU, else the first.
+func onePerGroup(units []Unit, named map[string]bool) {
+	better := func(a, b *Unit) bool {
+		if named[a.PCIID] != named[b.PCIID] {
+			return named[a.PCIID]
+		}
+		return a.gpu && !b.gpu
+	}
+	chosen := map[int32]*Unit{}
+	for i := range units {
+		if u := &units[i]; u.Healthy && (chosen[*u.IOMMUGroup] == nil || better(u, chosen[*u.IOMMUGroup])) {
+			chosen[*u.IOMMUGroup] = u
+		}
+	}
+	for i := range units {
+		if u := &units[i]; u.Healthy && chosen[*u.IOMMUGroup] != u {
+			u.Withhold(reasonSharedGroup, "shares IOMMU group %d with %s, and a group goes to one VM; "+
+				"to part two cards, enable ACS in the firmware or move one to another slot", *u.IOMMUGroup, chosen[*u.IOMMUGroup].ID)
+			u.DeviceNodes = nil
+		}
+	}
+}

@@ -1,0 +1,75 @@
+// Package sysfs finds a host's GPUs and vGPUs in its /sys and /dev, and judges by
+// the kernel's rules whether each can be given to a VM. It only reads, and never
+// opens a device node: that would make a starting VM's own open fail.
+// It imports only api and naming from this module.
+package sysfs
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+)
+
+// The reasons for which this package withholds a unit.
+const (
+	reasonUnreadable        = "Unreadable"
+	reasonHostsVGPUs        = "HostsVGPUs"
+	reasonNoVGPUType        = "NoVGPUType"
+	reasonNotPCI            = "NotPCI"
+	reasonPCIDomain         = "PCIDomain"
+	reasonNoIOMMU           = "NoIOMMU"
+	reasonNoDriver          = "NoDriver"
+	reasonHostDriver        = "HostDriver"
+	reasonGroupNotViable    = "GroupNotViable"
+	reasonSharedGroup       = "SharedGroup"
+	reasonDeviceNodeMissing = "DeviceNodeMissing"
+	reasonModuleMissing     = "ModuleMissing"
+)
+
+// Unit is a unit as GPUNode shows it, with what else the agent needs to know.
+type Unit struct {
+	v1alpha1.Unit
+	// Parent is the device that an mdev was made on: its card, a virtual function, or one that is not PCI.
+	Parent string
+	// Upstream is the way to the card: the root complex, then each bridge.
+	Upstream []string
+	// Companions are the other members of the unit's IOMMU group.
+	Companions []string
+	Driver     string
+	// VGPUType is NVIDIA's number for the unit's vGPU type, or 0.
+	VGPUType uint32
+
+	dir string
+	gpu bool
+}
+
+// Withhold marks the unit as unusable. The first reason stands.
+func (u *Unit) Withhold(reason, format string, args ...any) {
+	if u.Healthy {
+		u.Healthy, u.Reason, u.Message = false, reason, fmt.Sprintf(format, args...)
+	}
+}
+
+// Physical returns the address of the card that the unit is, or is part of. It is empty if that is no PCI device.
+func (u *Unit) Physical() string {
+	if u.Type == v1alpha1.UnitPassthrough {
+		return u.ID
+	}
+	return u.Card
+}
+
+// Vacant reports that the function is listed only to explain itself: its capacity is in
+// other units, or not made yet. It belongs to no class, so that nothing is counted twice.
+func (u *Unit) Vacant() bool {
+	return u.Reason == reasonHostsVGPUs || u.Reason == reasonNoVGPUType || u.Reason == reasonSharedGroup
+}
+
+// Console reports that the unit is the display of a BMC or a hypervisor, and has not been set up for VMs.
+func (u *Unit) Console() bool {
+	switch vendor, _, _ := strings.Cut(u.PCIID, ":"); vendor {
+	case "1a03", "102b", "1234", "1013", "15ad", "1b36", "1414", "1d0f": // ASPEED, Matrox, QEMU, Cirrus, VMware, QXL, Hyper-V, EC2
+		return u.gpu && !isVFIO(u.Driver)
+	}
+	return false
+}

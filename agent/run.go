@@ -1,0 +1,158 @@
+// Package agent is gpuberth's node daemon. It finds the host's units, matches them to
+// classes, offers them to kubelet and shows them in the node's GPUNode.
+//
+// One goroutine decides, in reconcile; everything else only wakes it. From this module the
+// package may import api, naming and plugin. It must not import client-go's typed clients
+// or controller-runtime, which would double its memory.
+package agent
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/gpuberth/gpuberth/agent/internal/cluster"
+	"github.com/gpuberth/gpuberth/agent/internal/nvml"
+	"github.com/gpuberth/gpuberth/agent/internal/podresources"
+	"github.com/gpuberth/gpuberth/agent/internal/sysfs"
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+)
+
+// Options says where an agent finds its node. Every field is required.
+type Options struct {
+	// HostRoot is where the host's / is mounted.
+	HostRoot string
+	// KubeletDir is kubelet's root directory.
+	KubeletDir string
+	// StateDir keeps what the agent needs to start without the API server.
+	StateDir string
+	NodeName string
+	API      *rest.Config
+	Log      *slog.Logger
+}
+
+type agent struct {
+	log       *slog.Logger
+	pluginDir string
+	triggers  *triggers
+
+	host    sysfs.Host
+	nvml    *nvml.Monitor
+	cluster *cluster.Client
+	kubelet *podresources.Client
+
+	state *stateFile
+	// found is the last scan of the host, and scannedFor the IDs that classes named then.
+	found      []sysfs.Unit
+	scannedFor map[string]bool
+	offers     map[string]*offer
+	grants     grants
+	shown      v1alpha1.GPUNodeStatus
+	troubles   map[string]string
+}
+
+// Run serves the node until ctx ends. It fails only if it cannot begin: an absent API
+// server, kubelet or driver is waited for. Running VMs do not notice it start or stop.
+func Run(ctx context.Context, options Options) error {
+	a, err := newAgent(options)
+	if err != nil {
+		return err
+	}
+	var running sync.WaitGroup
+	defer running.Wait()
+	running.Go(func() { a.cluster.Run(ctx) })
+	running.Go(func() { a.nvml.Run(ctx) })
+	running.Go(func() { a.triggers.followKernel(ctx) })
+	running.Go(func() { a.triggers.followDeviceNodes(ctx) })
+	defer a.kubelet.Close()
+	defer func() {
+		for _, o := range a.offers {
+			o.server.Stop()
+		}
+	}()
+
+	for rescan := true; ctx.Err() == nil; {
+		waiting := a.reconcile(ctx, rescan)
+		rescan = a.triggers.next(ctx, waiting)
+	}
+	return nil
+}
+
+func newAgent(options Options) (*agent, error) {
+	host, err := sysfs.Open(options.HostRoot)
+	if err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(options.StateDir, 0o700); err != nil {
+		return nil, fmt.Errorf("making the state directory: %w; --state-dir must be writable", err)
+	}
+	a := &agent{
+		log:       options.Log,
+		pluginDir: filepath.Join(options.KubeletDir, "device-plugins"),
+		triggers:  newTriggers(host.VFIODir(), options.Log),
+		host:      host,
+		kubelet:   podresources.New(options.KubeletDir),
+		state:     loadState(options.StateDir, host.BootID(), options.Log),
+		offers:    map[string]*offer{},
+		troubles:  map[string]string{},
+	}
+	a.nvml = nvml.NewMonitor(options.HostRoot, a.triggers.poke, options.Log)
+	a.cluster, err = cluster.New(options.API, options.NodeName, a.triggers.poke, options.Log)
+	return a, err
+}
+
+// reconcile builds the whole inventory anew and tells kubelet and the API server what has
+// changed. It reports whether some unit waits for a change that only asking kubelet can show.
+func (a *agent) reconcile(ctx context.Context, rescan bool) (waiting bool) {
+	// 1. What the cluster wants, or else what it last wanted.
+	facts, synced := a.cluster.Facts()
+	if synced {
+		a.state.Classes, a.state.Cordoned = classesOn(facts.Classes, facts.Labels), facts.Cordoned
+	}
+
+	// 2. What the host has.
+	units := a.inventory(rescan)
+	report := a.nvml.Sync(nvmlRequest(units, a.state.Cordoned))
+	describe(units, report, a.state.VGPUTypes)
+	a.state.Faults.record(report.Faults, a.state.Cordoned)
+	a.state.Faults.withhold(units)
+	cordon(units, a.state.Cordoned)
+
+	// 3. Which class each unit is in.
+	classify(units, a.state.Classes)
+
+	// 4. What kubelet has given out already, under whatever name and ID.
+	view, err := a.kubelet.Read(ctx, func(resource string) bool { return a.offers[resource] != nil })
+	if ctx.Err() != nil {
+		return false
+	}
+	a.note("Cannot reach kubelet; offering nothing new", err)
+	now := time.Now()
+	h := handover{view: view, viewErr: err, granted: a.grants.pending(view, now), offers: a.offers, aliases: a.state.Aliases}
+	lists := h.settle(units)
+
+	// 5. Aliases are stored before kubelet hears of them, so that a crash cannot lose one.
+	a.note("Cannot save the state", a.state.save())
+	a.serve(lists, h.contested)
+	unheard := err == nil && a.checkHeard(view, units, now)
+
+	// 6. The GPUNode is written only from classes that are current.
+	a.show(units, synced)
+	return h.waiting || unheard
+}
+
+// note logs a trouble when it begins or changes, not each time it is met.
+func (a *agent) note(what string, err error) {
+	if err == nil {
+		delete(a.troubles, what)
+	} else if a.troubles[what] != err.Error() {
+		a.troubles[what] = err.Error()
+		a.log.Warn(what, "error", err)
+	}
+}

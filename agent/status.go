@@ -1,0 +1,54 @@
+package agent
+
+import (
+	"slices"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+)
+
+func newStatus(units []*unit) v1alpha1.GPUNodeStatus {
+	status := v1alpha1.GPUNodeStatus{Units: make([]v1alpha1.Unit, len(units))}
+	for i, u := range units {
+		status.Units[i] = u.Unit.Unit
+		switch {
+		case u.Class != "" && u.Healthy:
+			status.Offered++
+		case u.Class != "":
+			status.Withheld++
+		case u.Healthy:
+			status.Unmatched++
+		}
+		if u.UsedBy != nil {
+			status.Used++
+		}
+	}
+	return status
+}
+
+// show logs the units whose standing has changed, and hands the status over for the GPUNode.
+func (a *agent) show(units []*unit, publish bool) {
+	status := newStatus(units)
+	before := make(map[string]*v1alpha1.Unit, len(a.shown.Units))
+	for i := range a.shown.Units {
+		before[a.shown.Units[i].ID] = &a.shown.Units[i]
+	}
+	for _, u := range units {
+		old := before[u.ID]
+		delete(before, u.ID)
+		switch {
+		case old != nil && old.Class == u.Class && old.Reason == u.Reason:
+		case u.Healthy:
+			a.log.Info("Unit is healthy", "id", u.ID, "class", u.Class)
+		default:
+			a.log.Info("Unit is withheld", "id", u.ID, "class", u.Class, "reason", u.Reason, "message", u.Message)
+		}
+	}
+	for id := range before {
+		a.log.Info("Unit has gone", "id", id)
+	}
+	a.shown = status
+	if publish {
+		// Every server has a console, and that alone does not make it a GPU node.
+		a.cluster.Publish(status, slices.ContainsFunc(units, func(u *unit) bool { return u.Class != "" || !u.Console() }))
+	}
+}

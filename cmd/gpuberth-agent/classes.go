@@ -1,0 +1,72 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/internal/manifest"
+)
+
+var pciID = regexp.MustCompile(`^[0-9a-fA-F]{4}:[0-9a-fA-F]{4}$`)
+
+// readClasses returns the GPUClasses in a file, and skips its other objects.
+func readClasses(path string, stdin io.Reader) ([]*v1alpha1.GPUClass, error) {
+	objects, err := manifest.ReadFile(path, stdin)
+	if err != nil {
+		return nil, fmt.Errorf("reading --classes: %w", err)
+	}
+	var classes []*v1alpha1.GPUClass
+	seen := map[string]bool{}
+	for _, object := range objects {
+		if object.GroupVersionKind() != v1alpha1.GroupVersion.WithKind("GPUClass") {
+			continue
+		}
+		class := &v1alpha1.GPUClass{}
+		if err := object.Decode(class); err != nil {
+			return nil, err
+		}
+		if err := checkClass(class); err != nil {
+			return nil, fmt.Errorf("%s: %w", object.Source, err)
+		}
+		if seen[class.Name] {
+			return nil, fmt.Errorf("%s: an earlier GPUClass has the same name", object.Source)
+		}
+		classes, seen[class.Name] = append(classes, class), true
+	}
+	// kubectl's dump of a cluster with no classes has no objects at all, and is no mistake.
+	if len(classes) == 0 && len(objects) > 0 {
+		return nil, fmt.Errorf("%s holds no GPUClass; its first object is a %s", path, objects[0].Kind)
+	}
+	return classes, nil
+}
+
+// checkClass refuses what the CRD would, in the fields that decide which units a class gets.
+func checkClass(class *v1alpha1.GPUClass) error {
+	spec := class.Spec
+	switch {
+	case len(validation.IsDNS1123Label(class.Name)) > 0:
+		return fmt.Errorf("metadata.name is %q; it must be 1 to 63 lower-case letters, digits and dashes", class.Name)
+	case spec.Mode != v1alpha1.ModePassthrough && spec.Mode != v1alpha1.ModeVGPU:
+		return fmt.Errorf("spec.mode is %q; it must be Passthrough or VGPU", spec.Mode)
+	case spec.ResourceName != "" && (!strings.Contains(spec.ResourceName, "/") || len(validation.IsQualifiedName(spec.ResourceName)) > 0):
+		return fmt.Errorf("spec.resourceName is %q; it must be domain/name, such as nvidia.com/GH100_H100", spec.ResourceName)
+	case spec.Match == nil:
+		return nil
+	case len(spec.Match.PCIIDs)+len(spec.Match.Profiles) == 0:
+		return errors.New("spec.match needs pciIDs or profiles; omit match when another plugin offers the units")
+	case len(spec.Match.Profiles) > 0 && spec.Mode != v1alpha1.ModeVGPU:
+		return errors.New("spec.match.profiles needs mode VGPU")
+	}
+	for i, id := range spec.Match.PCIIDs {
+		if !pciID.MatchString(id) {
+			return fmt.Errorf("spec.match.pciIDs[%d] is %q; it must be vendor:device as lspci -nn shows it, such as 10de:2330", i, id)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,77 @@
+// Command gpuberth-agent offers a node's GPUs to kubelet, under the names of their classes.
+// It owns the agent's flags and output, and no logic.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
+
+	"github.com/gpuberth/gpuberth/agent"
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := newCommand().ExecuteContext(ctx)
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "gpuberth-agent:", err)
+		os.Exit(1)
+	}
+}
+
+func newCommand() *cobra.Command {
+	var options agent.Options
+	var kubeconfig string
+	command := &cobra.Command{
+		Use:               "gpuberth-agent",
+		Short:             "Offer this node's GPUs to kubelet, under the names of their GPUClasses",
+		Args:              cobra.NoArgs,
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
+		RunE: func(command *cobra.Command, _ []string) (err error) {
+			if options.NodeName == "" {
+				return errors.New("--node-name is required; to see a host's GPUs without a cluster, run: gpuberth-agent scan")
+			}
+			if options.API, err = apiConfig(kubeconfig); err != nil {
+				return err
+			}
+			options.Log = slog.New(slog.NewTextHandler(command.ErrOrStderr(), nil))
+			klog.SetSlogLogger(options.Log)
+			return agent.Run(command.Context(), options)
+		},
+	}
+	command.PersistentFlags().StringVar(&options.HostRoot, "host-root", "/", "the `directory` where the host's / is mounted")
+	flags := command.Flags()
+	flags.StringVar(&options.KubeletDir, "kubelet-dir", "/var/lib/kubelet", "kubelet's root `directory`")
+	flags.StringVar(&options.StateDir, "state-dir", "/var/lib/gpuberth", "the `directory` that keeps the last known classes and device IDs")
+	flags.StringVar(&options.NodeName, "node-name", "", "the `name` of this node's Node (required)")
+	flags.StringVar(&kubeconfig, "kubeconfig", "", "a kubeconfig `file` (default: the pod's service account)")
+	command.AddCommand(newScanCommand(&options.HostRoot))
+	return command
+}
+
+func apiConfig(kubeconfig string) (*rest.Config, error) {
+	if kubeconfig != "" {
+		config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
+		if err != nil {
+			return nil, fmt.Errorf("reading --kubeconfig: %w", err)
+		}
+		return config, nil
+	}
+	config, err := rest.InClusterConfig()
+	if err != nil {
+		return nil, fmt.Errorf("%w; outside a pod, give --kubeconfig", err)
+	}
+	return config, nil
+}

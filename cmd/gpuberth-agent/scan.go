@@ -1,0 +1,85 @@
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gpuberth/gpuberth/agent"
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+)
+
+func newScanCommand(hostRoot *string) *cobra.Command {
+	var classFile, output string
+	command := &cobra.Command{
+		Use:   "scan",
+		Short: "Print this host's GPUs and why any cannot be given to a VM; needs no cluster",
+		Args:  cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) (err error) {
+			write, ok := map[string]func(io.Writer, v1alpha1.GPUNodeStatus) error{"table": writeTable, "json": writeJSON}[strings.ToLower(output)]
+			if !ok {
+				return fmt.Errorf("--output is %q; it must be table or json", output)
+			}
+			var classes []*v1alpha1.GPUClass
+			if command.Flags().Changed("classes") {
+				if classes, err = readClasses(classFile, command.InOrStdin()); err != nil {
+					return err
+				}
+			}
+			status, err := agent.Scan(command.Context(), *hostRoot, classes)
+			if err != nil {
+				return err
+			}
+			return write(command.OutOrStdout(), status)
+		},
+	}
+	command.Flags().StringVar(&classFile, "classes", "", "a YAML or JSON `file` of GPUClasses to match the units to, or - for standard input")
+	command.Flags().StringVarP(&output, "output", "o", "table", "the `format`: table, or json for GPUNode's status")
+	return command
+}
+
+func writeJSON(out io.Writer, status v1alpha1.GPUNodeStatus) error {
+	encoder := json.NewEncoder(out)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(status)
+}
+
+// writeTable puts the messages below the table, where their length does no harm.
+func writeTable(out io.Writer, status v1alpha1.GPUNodeStatus) error {
+	if len(status.Units) == 0 {
+		_, err := io.WriteString(out, "No GPUs found.\n")
+		return err
+	}
+	rows, messages := []string{"ID\tTYPE\tPCI-ID\tMODEL\tPROFILE\tNUMA\tGROUP\tCLASS\tSTATUS"}, []string{""}
+	for _, u := range status.Units {
+		cells := []string{u.ID, string(u.Type), u.PCIID, u.Model, u.Profile, number(u.NUMANode), number(u.IOMMUGroup), u.Class, cmp.Or(u.Reason, "Healthy")}
+		for i := range cells {
+			cells[i] = cmp.Or(cells[i], "-")
+		}
+		rows = append(rows, strings.Join(cells, "\t"))
+		if u.Message != "" {
+			messages = append(messages, u.ID+": "+u.Message)
+		}
+	}
+	if len(messages) > 1 {
+		rows = append(rows, messages...)
+	}
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	if _, err := io.WriteString(table, strings.Join(rows, "\n")+"\n"); err != nil {
+		return err
+	}
+	return table.Flush()
+}
+
+func number(n *int32) string {
+	if n == nil {
+		return ""
+	}
+	return strconv.Itoa(int(*n))
+}

@@ -1,0 +1,119 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: gpuberth-agent
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "gpuberth.labels" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpuberth-agent
+  labels: {{- include "gpuberth.labels" . | nindent 4 }}
+rules:
+- {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+- {apiGroups: [gpuberth.io], resources: [gpuclasses], verbs: [list, watch]}
+- {apiGroups: [gpuberth.io], resources: [gpunodes], verbs: [list, watch, create]}
+- {apiGroups: [gpuberth.io], resources: [gpunodes/status], verbs: [patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: gpuberth-agent
+  labels: {{- include "gpuberth.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpuberth-agent}
+subjects:
+- {kind: ServiceAccount, name: gpuberth-agent, namespace: {{ .Release.Namespace | quote }}}
+---
+# RBAC cannot tie an agent to its node. A pod's token names the node, so a policy can.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuberth-agent
+  labels: {{- include "gpuberth.labels" . | nindent 4 }}
+spec:
+  matchConstraints:
+    resourceRules:
+    - {apiGroups: [gpuberth.io], apiVersions: ["*"], resources: [gpunodes, gpunodes/status], operations: [CREATE, UPDATE]}
+  matchConditions:
+  - name: an-agent
+    expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:gpuberth-agent'
+  validations:
+  - expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]).all(node, node == object.metadata.name)
+    reason: Forbidden
+    message: an agent may write only the GPUNode of the node that it runs on
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuberth-agent
+  labels: {{- include "gpuberth.labels" . | nindent 4 }}
+spec:
+  policyName: gpuberth-agent
+  validationActions: [Deny]
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: gpuberth-agent
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "gpuberth.labels" . | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: gpuberth, app.kubernetes.io/component: agent}
+  # Never a surge: two agents on a node would contend for the same resource names.
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: {{ toJson .Values.agent.maxUnavailable }}, maxSurge: 0}
+  template:
+    metadata:
+      labels:
+        {{- include "gpuberth.labels" . | nindent 8 }}
+        app.kubernetes.io/component: agent
+    spec:
+      serviceAccountName: gpuberth-agent
+      priorityClassName: {{ .Values.agent.priorityClassName | quote }}
+      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+      nodeSelector: {{ toJson .Values.agent.nodeSelector }}
+      tolerations: {{ toJson .Values.agent.tolerations }}
+      hostNetwork: {{ .Values.agent.hostNetwork }}
+      enableServiceLinks: false
+      # kubelet's sockets belong to root.
+      securityContext: {runAsUser: 0, runAsGroup: 0}
+      containers:
+      - name: agent
+        image: {{ include "gpuberth.image" . }}
+        imagePullPolicy: {{ .Values.image.pullPolicy }}
+        command: [gpuberth-agent]
+        args:
+        - --host-root=/host
+        - --kubelet-dir=/var/lib/kubelet
+        - --state-dir=/var/lib/gpuberth
+        - --node-name=$(NODE_NAME)
+        env:
+        - name: NODE_NAME
+          valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+        resources: {{ toJson .Values.agent.resources }}
+        terminationMessagePolicy: FallbackToLogsOnError
+        securityContext:
+          readOnlyRootFilesystem: true
+          {{- if .Values.agent.privileged }}
+          privileged: true
+          {{- else }}
+          allowPrivilegeEscalation: false
+          capabilities: {drop: [ALL]}
+          seccompProfile: {type: RuntimeDefault}
+          {{- end }}
+        volumeMounts:
+        - {name: host, mountPath: /host, readOnly: true, mountPropagation: {{ .Values.agent.hostRootPropagation | quote }}}
+        - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
+        - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+        - {name: state, mountPath: /var/lib/gpuberth}
+      volumes:
+      - name: host
+        hostPath: {path: {{ .Values.agent.hostRoot | quote }}, type: Directory}
+      - name: device-plugins
+        hostPath: {path: {{ printf "%s/device-plugins" .Values.agent.kubeletDir | clean | quote }}, type: Directory}
+      - name: pod-resources
+        hostPath: {path: {{ printf "%s/pod-resources" .Values.agent.kubeletDir | clean | quote }}, type: Directory}
+      - name: state
+        hostPath: {path: {{ .Values.agent.stateDir | quote }}, type: DirectoryOrCreate}

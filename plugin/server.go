@@ -1,0 +1,156 @@
+// Package plugin is a kubelet device-plugin server for one resource name. It
+// keeps itself registered through kubelet's restarts, and knows nothing of GPUs
+// or the API server. It imports only naming from this module.
+package plugin
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+)
+
+// linger is how long a device that has gone is still listed, as unhealthy.
+// kubelet panics if an ID leaves the list while its Allocate succeeds.
+const linger = 30 * time.Second
+
+// Device is one entry in kubelet's list.
+type Device struct {
+	ID      string
+	Healthy bool
+	// NUMANode is negative when it is unknown.
+	NUMANode int64
+}
+
+// Allocation is what a container gets with its devices.
+type Allocation struct {
+	Env         map[string]string
+	DeviceNodes []string
+}
+
+// Config says what a Server serves, and where. Its functions are called concurrently.
+type Config struct {
+	// Dir is kubelet's device-plugins directory.
+	Dir      string
+	Resource string
+	// Prefer advises which devices to take: size of the available ones, all of mustInclude among them.
+	Prefer func(available, mustInclude []string, size int) []string
+	// Allocate is called only with IDs that are listed as healthy. An error fails the pod.
+	Allocate func(ids []string) (Allocation, error)
+	// OnRegistered is called each time kubelet has accepted the server. It must not block.
+	OnRegistered func()
+	Log          *slog.Logger
+}
+
+// Server serves one resource name. Its methods may be called concurrently.
+type Server struct {
+	config Config
+	stop   context.CancelFunc
+	done   chan struct{}
+
+	mu      sync.Mutex
+	devices map[string]Device
+	goneAt  map[string]time.Time
+	// changed is closed and replaced whenever devices changes.
+	changed    chan struct{}
+	endSession context.CancelFunc
+	err        error
+}
+
+// Serve offers devices to kubelet until Stop. kubelet need not be running yet.
+func Serve(config Config, devices []Device) *Server {
+	ctx, stop := context.WithCancel(context.Background())
+	s := &Server{
+		config:     config,
+		stop:       stop,
+		done:       make(chan struct{}),
+		goneAt:     map[string]time.Time{},
+		changed:    make(chan struct{}),
+		endSession: func() {},
+	}
+	s.Update(devices)
+	go func() {
+		defer close(s.done)
+		s.stayRegistered(ctx)
+	}()
+	return s
+}
+
+// Update replaces the list. A device that is left out stays, as unhealthy, until
+// an Update at least 30 seconds later. kubelet hears only of real changes.
+func (s *Server) Update(devices []Device) { s.update(devices, time.Now()) }
+
+func (s *Server) update(devices []Device, now time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	next := make(map[string]Device, len(devices))
+	for _, device := range devices {
+		next[device.ID] = device
+		delete(s.goneAt, device.ID)
+	}
+	for id, device := range s.devices {
+		if _, present := next[id]; present {
+			continue
+		}
+		if s.goneAt[id].IsZero() {
+			s.goneAt[id] = now
+		}
+		if now.Sub(s.goneAt[id]) >= linger {
+			delete(s.goneAt, id)
+			continue
+		}
+		device.Healthy = false
+		next[id] = device
+	}
+	if !maps.Equal(next, s.devices) {
+		s.devices = next
+		close(s.changed)
+		s.changed = make(chan struct{})
+	}
+}
+
+// Lists reports whether an ID is in the list, healthy or not.
+func (s *Server) Lists(id string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_, ok := s.devices[id]
+	return ok
+}
+
+// Empty reports whether the last device has left the list.
+func (s *Server) Empty() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.devices) == 0
+}
+
+// Err returns why the latest attempt to register failed, or nil.
+func (s *Server) Err() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.err
+}
+
+// Reregister ends kubelet's stream and registers again. It is for when kubelet has
+// dropped the name and left the stream open, as it does when a second plugin on that name exits.
+func (s *Server) Reregister() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.endSession()
+}
+
+// Stop ends kubelet's stream and removes the socket. Pods keep their devices.
+func (s *Server) Stop() {
+	s.stop()
+	<-s.done
+}
+
+// list returns the devices in order, and a channel that is closed at their next change.
+func (s *Server) list() ([]Device, <-chan struct{}) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.SortedFunc(maps.Values(s.devices), func(a, b Device) int { return cmp.Compare(a.ID, b.ID) }), s.changed
+}

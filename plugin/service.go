@@ -1,0 +1,116 @@
+package plugin
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync/atomic"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+)
+
+// service answers kubelet for one session.
+type service struct {
+	pluginapi.UnimplementedDevicePluginServer
+	server *Server
+
+	ended <-chan struct{}
+	end   context.CancelFunc
+	// The first stream is kubelet's: streaming is closed when it begins, and the session ends with it.
+	streaming chan struct{}
+	streamed  atomic.Bool
+}
+
+func newService(session context.Context, end context.CancelFunc, server *Server) *service {
+	return &service{server: server, ended: session.Done(), end: end, streaming: make(chan struct{})}
+}
+
+func options() *pluginapi.DevicePluginOptions {
+	return &pluginapi.DevicePluginOptions{GetPreferredAllocationAvailable: true}
+}
+
+func (*service) GetDevicePluginOptions(context.Context, *pluginapi.Empty) (*pluginapi.DevicePluginOptions, error) {
+	return options(), nil
+}
+
+func (s *service) ListAndWatch(_ *pluginapi.Empty, stream grpc.ServerStreamingServer[pluginapi.ListAndWatchResponse]) error {
+	if !s.streamed.Swap(true) {
+		close(s.streaming)
+		defer s.end()
+	}
+	for {
+		devices, changed := s.server.list()
+		response := &pluginapi.ListAndWatchResponse{}
+		for _, device := range devices {
+			response.Devices = append(response.Devices, device.message())
+		}
+		if err := stream.Send(response); err != nil {
+			return err
+		}
+		select {
+		case <-changed:
+		case <-stream.Context().Done():
+			return nil
+		case <-s.ended:
+			return nil
+		}
+	}
+}
+
+func (d Device) message() *pluginapi.Device {
+	message := &pluginapi.Device{ID: d.ID, Health: pluginapi.Unhealthy}
+	if d.Healthy {
+		message.Health = pluginapi.Healthy
+	}
+	// An empty topology would hide the device from the pod-resources API.
+	if d.NUMANode >= 0 {
+		message.Topology = &pluginapi.TopologyInfo{Nodes: []*pluginapi.NUMANode{{ID: d.NUMANode}}}
+	}
+	return message
+}
+
+// GetPreferredAllocation never fails: that would fail the pod, and the answer is only advice.
+func (s *service) GetPreferredAllocation(_ context.Context, request *pluginapi.PreferredAllocationRequest) (*pluginapi.PreferredAllocationResponse, error) {
+	response := &pluginapi.PreferredAllocationResponse{}
+	for _, container := range request.ContainerRequests {
+		ids := s.server.config.Prefer(container.AvailableDeviceIDs, container.MustIncludeDeviceIDs, int(container.AllocationSize))
+		response.ContainerResponses = append(response.ContainerResponses, &pluginapi.ContainerPreferredAllocationResponse{DeviceIDs: ids})
+	}
+	return response, nil
+}
+
+func (s *service) Allocate(_ context.Context, request *pluginapi.AllocateRequest) (*pluginapi.AllocateResponse, error) {
+	response := &pluginapi.AllocateResponse{}
+	for _, container := range request.ContainerRequests {
+		allocation, err := s.server.allocate(container.DevicesIds)
+		if err != nil {
+			resource := s.server.config.Resource
+			s.server.config.Log.Warn("Refused an allocation", "resource", resource, "devices", container.DevicesIds, "error", err)
+			return nil, status.Errorf(codes.FailedPrecondition, "allocating %s: %v", resource, err)
+		}
+		given := &pluginapi.ContainerAllocateResponse{Envs: allocation.Env}
+		for _, node := range allocation.DeviceNodes {
+			given.Devices = append(given.Devices, &pluginapi.DeviceSpec{HostPath: node, ContainerPath: node, Permissions: "mrw"})
+		}
+		response.ContainerResponses = append(response.ContainerResponses, given)
+	}
+	return response, nil
+}
+
+func (s *Server) allocate(ids []string) (Allocation, error) {
+	s.mu.Lock()
+	devices := s.devices
+	s.mu.Unlock()
+	for i, id := range ids {
+		if !devices[id].Healthy {
+			return Allocation{}, fmt.Errorf("device %s is not listed as healthy", id)
+		}
+		if slices.Contains(ids[:i], id) {
+			return Allocation{}, fmt.Errorf("device %s was asked for twice", id)
+		}
+	}
+	return s.config.Allocate(ids)
+}
