@@ -36,6 +36,7 @@ type Kubelet struct {
 
 	mu        sync.Mutex
 	running   bool
+	hidePods  bool
 	resources map[string]*resource
 	clients   map[*client]struct{}
 	pods      map[podKey]Admission
@@ -150,6 +151,14 @@ func (k *Kubelet) Stop() {
 func (k *Kubelet) Restart() error {
 	k.Stop()
 	return k.Resume()
+}
+
+// HidePods makes the pod-resources API list no pods, as a kubelet does that has
+// started and not heard from the API server yet.
+func (k *Kubelet) HidePods(hide bool) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.hidePods = hide
 }
 
 // Resources returns the figures of every name that a plugin has ever listed devices under.

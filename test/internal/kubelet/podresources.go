@@ -28,6 +28,9 @@ func (l lister) List(context.Context, *podresources.ListPodResourcesRequest) (*p
 	l.k.mu.Lock()
 	defer l.k.mu.Unlock()
 	response := &podresources.ListPodResourcesResponse{}
+	if l.k.hidePods {
+		return response, nil
+	}
 	for key, pod := range l.k.pods {
 		container := &podresources.ContainerResources{Name: "compute"}
 		for name, ids := range pod.Devices {

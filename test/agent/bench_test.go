@@ -1,0 +1,165 @@
+package agent_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/naming"
+	"github.com/gpuberth/gpuberth/test/internal/host"
+)
+
+// manyVGPUs has 16 cards with 32 virtual functions each.
+func manyVGPUs(h *host.Host) {
+	kind := host.VGPUType{ID: 1145, Name: "NVIDIA L40S-1Q"}
+	for c := range 16 {
+		card := fmt.Sprintf("0000:%02x:00.0", 0x10+c)
+		h.PCI(host.Function{Address: card, ID: "10de:26b9", Group: c, Driver: "nvidia", NUMA: c / 8})
+		for f := 4; f < 36; f++ {
+			function := host.Function{Address: fmt.Sprintf("0000:%02x:%02x.%d", 0x10+c, f/8, f%8), ID: "10de:26b9", Group: 100 + 40*c + f}
+			h.VGPUVF(card, function, kind.ID, kind)
+			h.Offered[function.Address] = host.Offer{Group: function.Group}
+		}
+	}
+}
+
+// BenchmarkIdleDaemon measures the real program over one period of its slowest timer, with half
+// of its units in use. Beside it stand the 3,000 devices that KubeVirt registers on every node.
+func BenchmarkIdleDaemon(b *testing.B) {
+	const settling, period = 20 * time.Second, time.Minute
+	for _, c := range []struct {
+		name  string
+		shape host.Shape
+		spec  v1alpha1.GPUClassSpec
+	}{
+		{"8xH100", host.EightH100, passthrough(gpu, "10de:2330")},
+		{"512vGPUs", manyVGPUs, vgpu(gpu, "L40S-1Q")},
+	} {
+		b.Run(c.name, func(b *testing.B) {
+			n := newNode(b, c.shape)
+			for _, name := range []string{"kvm", "tun", "vhost-net"} {
+				ids := make([]string, 1000)
+				for i := range ids {
+					ids[i] = name + strconv.Itoa(i)
+				}
+				n.foreignPlugin("devices.kubevirt.io/"+name, ids...)
+			}
+			n.class("a", c.spec)
+			pid := n.spawn().PID()
+			n.await(func(c *assert.CollectT) { assert.Len(c, n.offered(gpu), len(n.all())) })
+			for i := range len(n.all()) / 2 {
+				n.admit(fmt.Sprint("virt-launcher-", i), gpu, 1)
+			}
+			n.awaitStatus(func(c *assert.CollectT, status v1alpha1.GPUNodeStatus) {
+				assert.EqualValues(c, len(n.all())/2, status.Used)
+			})
+			time.Sleep(settling)
+
+			cpu, rss := cpuTime(b, pid), 0.0
+			for b.Loop() {
+				for range period / time.Second {
+					time.Sleep(time.Second)
+					rss = max(rss, memoryMiB(b, pid, "VmRSS"))
+				}
+			}
+			b.ReportMetric(100*(cpuTime(b, pid)-cpu).Seconds()/b.Elapsed().Seconds(), "%core")
+			b.ReportMetric(rss, "MiB-RSS")
+			b.ReportMetric(memoryMiB(b, pid, "RssAnon"), "MiB-anon")
+			b.ReportMetric(memoryMiB(b, pid, "VmHWM"), "MiB-peak")
+			b.ReportMetric(0, "ns/op")
+		})
+	}
+}
+
+func memoryMiB(b *testing.B, pid int, field string) float64 {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	require.NoError(b, err)
+	kiB, err := strconv.ParseFloat(string(regexp.MustCompile(field + `:\s*(\d+) kB`).FindSubmatch(status)[1]), 64)
+	require.NoError(b, err)
+	return kiB / 1024
+}
+
+// cpuTime adds up the threads' times, which the kernel keeps in nanoseconds.
+func cpuTime(b *testing.B, pid int) (total time.Duration) {
+	threads, err := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", pid))
+	require.NoError(b, err)
+	require.NotEmpty(b, threads)
+	for _, thread := range threads {
+		text, err := os.ReadFile(thread)
+		require.NoError(b, err)
+		running, err := time.ParseDuration(strings.Fields(string(text))[0] + "ns")
+		require.NoError(b, err)
+		total += running
+	}
+	return total
+}
+
+// BenchmarkAllocate alternates Allocate with an empty call on the real program's socket, so that both meet the same load.
+func BenchmarkAllocate(b *testing.B) {
+	n := newNode(b, host.EightH100)
+	n.class("a", passthrough(gpu, "10de:2330"))
+	n.spawn()
+	n.awaitOffered(gpu, n.all()...)
+	plugin := pluginapi.NewDevicePluginClient(n.dial(naming.Socket(gpu)))
+	for _, count := range []int{1, 2, 8} {
+		b.Run(fmt.Sprint(count, "GPUs"), func(b *testing.B) {
+			request := &pluginapi.AllocateRequest{ContainerRequests: []*pluginapi.ContainerAllocateRequest{{DevicesIds: n.all()[:count]}}}
+			compare(b, "empty-call", "allocate", func() {
+				_, err := plugin.GetDevicePluginOptions(b.Context(), &pluginapi.Empty{})
+				require.NoError(b, err)
+			}, func() {
+				_, err := plugin.Allocate(b.Context(), request)
+				require.NoError(b, err)
+			})
+		})
+	}
+}
+
+// BenchmarkScan compares hosts of 200 and 2,000 PCI functions, half of them GPUs. Linear time gives a ratio of 10.
+func BenchmarkScan(b *testing.B) {
+	scanOf := func(functions int) func() {
+		h := build(b, func(h *host.Host) {
+			for i := range functions / 2 {
+				slot := fmt.Sprintf("%04x:%02x:00.", i/256, i%256)
+				h.PCI(host.Function{Address: slot + "0", ID: "10de:2231", Group: i, Class: host.VGA})
+				h.PCI(host.Function{Address: slot + "1", ID: "10de:1aef", Group: i, Class: host.Audio})
+			}
+		})
+		a5000 := class("a5000", 0, passthrough("", "10de:2231"))
+		run := func() { require.EqualValues(b, functions/2, scan(b, h, a5000).Offered) }
+		run()
+		return run
+	}
+	compare(b, "200-functions", "2000-functions", scanOf(200), scanOf(2000))
+}
+
+// compare runs two functions by turns, and reports their median times and the ratio of those.
+func compare(b *testing.B, baseName, name string, base, measured func()) {
+	var times [2][]time.Duration
+	for b.Loop() {
+		for i, run := range []func(){base, measured} {
+			began := time.Now()
+			run()
+			times[i] = append(times[i], time.Since(began))
+		}
+	}
+	median := func(times []time.Duration) float64 {
+		slices.Sort(times)
+		return times[len(times)/2].Seconds() * 1e6
+	}
+	b.ReportMetric(median(times[0]), "µs/"+baseName)
+	b.ReportMetric(median(times[1]), "µs/"+name)
+	b.ReportMetric(median(times[1])/median(times[0]), "ratio")
+	b.ReportMetric(0, "ns/op")
+}
