@@ -1,0 +1,118 @@
+// Package feed keeps the snapshot in step with the API server. Objects go from
+// the watch straight into the snapshot; there is no cache beside it.
+package feed
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	virtv1 "kubevirt.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/binder/internal/state"
+)
+
+// Feed is a watch on every kind that the model reads.
+type Feed struct {
+	// waves are listed one after the other. Classes and namespaces come first, as
+	// each is costly to add late. Devices come before all that they refer to, so
+	// that a VMI or a node which a device names and the snapshot lacks has really gone.
+	waves  [][]*watcher
+	synced chan struct{}
+	relist chan chan struct{}
+}
+
+// New returns a feed that has not started.
+func New(c client.WithWatch, into *state.State) *Feed {
+	watch := func(obj client.Object, list client.ObjectList) *watcher {
+		return &watcher{client: c, state: into, obj: obj, list: list}
+	}
+	pods := watch(&corev1.Pod{}, &corev1.PodList{})
+	pods.fieldSelector = "status.phase!=Succeeded,status.phase!=Failed"
+	return &Feed{
+		synced: make(chan struct{}),
+		relist: make(chan chan struct{}),
+		waves: [][]*watcher{{
+			watch(&v1alpha1.GPUClass{}, &v1alpha1.GPUClassList{}),
+			watch(&corev1.Namespace{}, &corev1.NamespaceList{}),
+		}, {
+			watch(&v1alpha1.GPUDevice{}, &v1alpha1.GPUDeviceList{}),
+		}, {
+			pods,
+			watch(&corev1.Node{}, &corev1.NodeList{}),
+			watch(&virtv1.VirtualMachineInstance{}, &virtv1.VirtualMachineInstanceList{}),
+			watch(&virtv1.VirtualMachine{}, &virtv1.VirtualMachineList{}),
+			watch(&virtv1.KubeVirt{}, &virtv1.KubeVirtList{}),
+			watch(&v1alpha1.GPUBudget{}, &v1alpha1.GPUBudgetList{}),
+			watch(&corev1.ResourceQuota{}, &corev1.ResourceQuotaList{}),
+			watch(&corev1.PersistentVolumeClaim{}, &corev1.PersistentVolumeClaimList{}),
+			watch(&corev1.PersistentVolume{}, &corev1.PersistentVolumeList{}),
+			watch(&storagev1.StorageClass{}, &storagev1.StorageClassList{}),
+		}},
+	}
+}
+
+// NeedLeaderElection is false: every replica serves admission from its own snapshot.
+func (*Feed) NeedLeaderElection() bool {
+	return false
+}
+
+// Start watches until the context ends.
+func (f *Feed) Start(ctx context.Context) error {
+	var running sync.WaitGroup
+	defer running.Wait()
+	for listed := f.synced; ; {
+		for _, wave := range f.waves {
+			for _, w := range wave {
+				w.restart(ctx, &running)
+			}
+			for _, w := range wave {
+				select {
+				case <-w.listed:
+				case <-ctx.Done():
+					return nil
+				}
+			}
+		}
+		close(listed)
+		select {
+		case listed = <-f.relist:
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+// Relist returns once the snapshot holds everything that was stored before the call.
+func (f *Feed) Relist(ctx context.Context) error {
+	listed := make(chan struct{})
+	select {
+	case f.relist <- listed:
+	case <-ctx.Done():
+	}
+	select {
+	case <-listed:
+	case <-ctx.Done():
+	}
+	return ctx.Err()
+}
+
+// Synced is closed once every kind has been listed.
+func (f *Feed) Synced() <-chan struct{} {
+	return f.synced
+}
+
+// Ready is a readiness check.
+func (f *Feed) Ready(*http.Request) error {
+	select {
+	case <-f.synced:
+		return nil
+	default:
+		return errors.New("not every kind has been listed; are KubeVirt and gpuberth's CRDs installed?")
+	}
+}

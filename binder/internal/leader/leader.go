@@ -1,0 +1,76 @@
+// Package leader is what the one replica with the lease does: it runs the model
+// in one goroutine, and makes its writes in several.
+package leader
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/record"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/gpuberth/gpuberth/binder/internal/feed"
+	"github.com/gpuberth/gpuberth/binder/internal/state"
+)
+
+// Leader is started when its replica wins the lease, and its context ends when it loses it.
+type Leader struct {
+	Config *rest.Config
+	Client client.Client // reads from the API server
+	Cache  client.Reader // holds the MutatingWebhookConfiguration
+	Feed   *feed.Feed
+	State  *state.State
+	// Webhooks is the name of that configuration.
+	Webhooks string
+}
+
+// Start decides until the context ends.
+func (l *Leader) Start(ctx context.Context) error {
+	core, err := typedcorev1.NewForConfig(l.Config)
+	if err != nil {
+		return fmt.Errorf("making a client for events: %w", err)
+	}
+	// By default an object that has had 25 events gets one in five minutes, and similar ones are merged.
+	events := record.NewBroadcaster(record.WithContext(ctx), record.WithCorrelatorOptions(record.CorrelatorOptions{QPS: 0.1, MaxEvents: 100}))
+	defer events.Shutdown()
+	events.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: core.Events("")})
+	recorder := events.NewRecorder(l.Client.Scheme(), corev1.EventSource{Component: l.Config.UserAgent})
+
+	if l.fence(ctx) != nil || l.Feed.Relist(ctx) != nil {
+		return nil // Both fail only when the context has ended.
+	}
+	gates := &gates{client: l.Client, cache: l.Cache, state: l.State, name: l.Webhooks}
+	gates.sync(ctx)
+	writer := newWriter(l.Client, l.State, recorder)
+	var running sync.WaitGroup
+	defer running.Wait()
+	running.Go(func() { gates.run(ctx) })
+	running.Go(func() { writer.run(ctx) })
+
+	log.FromContext(ctx).Info("Leading")
+	for ctx.Err() == nil {
+		plan := l.State.Plan(time.Now())
+		for _, action := range plan.Actions {
+			writer.queue.Add(action)
+		}
+		for _, warning := range plan.Warnings {
+			recorder.Event(&warning.Subject, corev1.EventTypeWarning, string(warning.Reason), warning.Message)
+		}
+		var wake <-chan time.Time
+		if !plan.Wake.IsZero() {
+			wake = time.After(time.Until(plan.Wake))
+		}
+		select {
+		case <-l.State.Changed():
+		case <-wake:
+		case <-ctx.Done():
+		}
+	}
+	return nil
+}

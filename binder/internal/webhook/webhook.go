@@ -1,0 +1,124 @@
+// Package webhook puts admission requests to the model. It writes no object.
+package webhook
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	virtv1 "kubevirt.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/webhook"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+	kjson "sigs.k8s.io/json"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/binder/internal/state"
+	"github.com/gpuberth/gpuberth/model"
+)
+
+// One `kubectl apply` often carries both a class, a device or a grant and what
+// needs it. So before a refusal stands, the watches get this long to catch up.
+const (
+	secondChance = 300 * time.Millisecond
+	askEvery     = 50 * time.Millisecond
+)
+
+type webhooks struct {
+	state        *state.State
+	kubeVirtUser string
+}
+
+// Register serves the paths that the chart's webhook configurations name. They answer once synced is closed.
+func Register(server webhook.Server, s *state.State, synced <-chan struct{}, kubeVirtUser string) {
+	w := webhooks{s, kubeVirtUser}
+	server.Register("/vmis", serve(synced, w.vmi))
+	server.Register("/pods", serve(synced, w.pod))
+	server.Register("/vms", serve(synced, w.vm))
+	server.Register("/gpudevices", serve(synced, w.device))
+}
+
+func serve[T any, P interface {
+	*T
+	model.Object
+}](synced <-chan struct{}, handle func(context.Context, *admission.Request, P) admission.Response) *admission.Webhook {
+	return &admission.Webhook{Handler: admission.HandlerFunc(func(ctx context.Context, req admission.Request) admission.Response {
+		select {
+		case <-synced:
+		case <-ctx.Done():
+			return admission.Errored(http.StatusServiceUnavailable, errors.New("the binder is starting; try again"))
+		}
+		// Field names are case-sensitive, as they are to the API server.
+		obj := P(new(T))
+		if err := kjson.UnmarshalCaseSensitivePreserveInts(req.Object.Raw, obj); err != nil {
+			return admission.Errored(http.StatusBadRequest, fmt.Errorf("reading the %s: %w", req.Kind.Kind, err))
+		}
+		obj.SetNamespace(req.Namespace)
+		return handle(ctx, &req, obj)
+	})}
+}
+
+func (w webhooks) ask(ctx context.Context, question func(*model.Snapshot) *model.Refusal) *model.Refusal {
+	var refusal *model.Refusal
+	_ = wait.PollUntilContextTimeout(ctx, askEvery, secondChance, true, func(context.Context) (bool, error) {
+		w.state.Read(func(s *model.Snapshot) { refusal = question(s) })
+		return refusal == nil || refusal.Reason == model.InvalidRequest, nil
+	})
+	return refusal
+}
+
+// mutate patches only what the model changed, so fields that our types do not know survive.
+func (w webhooks) mutate(ctx context.Context, obj model.Object, admit func(*model.Snapshot) *model.Refusal) admission.Response {
+	before, beforeErr := json.Marshal(obj)
+	if refusal := w.ask(ctx, admit); refusal != nil {
+		return admission.Denied(refusal.String())
+	}
+	after, afterErr := json.Marshal(obj)
+	if err := errors.Join(beforeErr, afterErr); err != nil {
+		return admission.Errored(http.StatusInternalServerError, err)
+	}
+	return admission.PatchResponseFromRaw(before, after)
+}
+
+func (w webhooks) vmi(ctx context.Context, _ *admission.Request, obj *virtv1.VirtualMachineInstance) admission.Response {
+	return w.mutate(ctx, obj, func(s *model.Snapshot) *model.Refusal { return s.AdmitVMI(obj) })
+}
+
+func (w webhooks) pod(ctx context.Context, req *admission.Request, obj *corev1.Pod) admission.Response {
+	// A static pod runs whatever is said here, and only its mirror lets it be counted.
+	if _, mirror := obj.Annotations[corev1.MirrorPodAnnotationKey]; mirror && slices.Contains(req.UserInfo.Groups, "system:nodes") {
+		return admission.Allowed("")
+	}
+	user := req.UserInfo.Username
+	response := w.mutate(ctx, obj, func(s *model.Snapshot) *model.Refusal { return s.AdmitPod(obj, user == w.kubeVirtUser) })
+	if !response.Allowed && user != w.kubeVirtUser && obj.Labels[virtv1.AppLabel] == "virt-launcher" {
+		response.Result.Message += fmt.Sprintf(" (a launcher must be created by %s, the binder's --kubevirt-user, and this one is by %s)", w.kubeVirtUser, user)
+	}
+	return response
+}
+
+func (w webhooks) vm(ctx context.Context, _ *admission.Request, obj *virtv1.VirtualMachine) admission.Response {
+	if refusal := w.ask(ctx, func(s *model.Snapshot) *model.Refusal { return s.CheckVM(obj) }); refusal != nil {
+		return admission.Allowed("").WithWarnings(refusal.String())
+	}
+	return admission.Allowed("")
+}
+
+func (w webhooks) device(ctx context.Context, _ *admission.Request, obj *v1alpha1.GPUDevice) admission.Response {
+	var admitted bool
+	switch refusal := w.ask(ctx, func(s *model.Snapshot) (refusal *model.Refusal) {
+		refusal, admitted = s.CheckDevice(obj)
+		return refusal
+	}); {
+	case !admitted:
+		return admission.Denied(refusal.String())
+	case refusal != nil:
+		return admission.Allowed("").WithWarnings("the device will wait as Pending: " + refusal.String())
+	}
+	return admission.Allowed("")
+}

@@ -1,0 +1,38 @@
+package binder
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/gpuberth/gpuberth/model"
+)
+
+// Options are the binder's settings.
+type Options struct {
+	model.Options
+	// Namespace holds the binder's Service, Secret and Lease.
+	Namespace string
+	// KubeVirtUser is KubeVirt's controller. Only its pods count as a VMI's.
+	KubeVirtUser string
+	// CertDir is a writable directory, into which the serving certificate is copied.
+	CertDir string
+	// The addresses to listen on, as host:port. "0" turns metrics or health off.
+	WebhookAddress, MetricsAddress, HealthAddress string
+	// LeaseDuration is how long a leader that has vanished goes unreplaced.
+	LeaseDuration time.Duration
+}
+
+func (o *Options) validate() error {
+	switch {
+	case o.Namespace == "":
+		return errors.New("the namespace must not be empty")
+	case o.LossGrace < 0 || o.StartGrace < 0:
+		return fmt.Errorf("the loss grace (%s) and the start grace (%s) must not be negative", o.LossGrace, o.StartGrace)
+	case o.ScheduleGrace < time.Second:
+		return fmt.Errorf("the schedule grace is %s, and must be at least 1s", o.ScheduleGrace)
+	case o.LeaseDuration < time.Second:
+		return fmt.Errorf("the lease duration is %s, and must be at least 1s", o.LeaseDuration)
+	}
+	return nil
+}

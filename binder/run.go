@@ -1,0 +1,123 @@
+// Package binder feeds the model from watches, carries out its plan and serves
+// the webhooks. It holds no policy, and never imports agent.
+package binder
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+	"k8s.io/utils/ptr"
+	virtv1 "kubevirt.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+	webhookserver "sigs.k8s.io/controller-runtime/pkg/webhook"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/binder/internal/certificate"
+	"github.com/gpuberth/gpuberth/binder/internal/feed"
+	"github.com/gpuberth/gpuberth/binder/internal/leader"
+	"github.com/gpuberth/gpuberth/binder/internal/state"
+	"github.com/gpuberth/gpuberth/binder/internal/webhook"
+	"github.com/gpuberth/gpuberth/model"
+)
+
+// The chart's names.
+const (
+	serviceName  = "gpuberth-binder" // and the Lease's
+	secretName   = "gpuberth-binder-tls"
+	webhooksName = "gpuberth"
+)
+
+// Run serves admission, and decides while it is the leader, until the context
+// ends. It returns an error if it loses its lease; the process must then exit.
+func Run(ctx context.Context, config *rest.Config, options Options) error {
+	if err := options.validate(); err != nil {
+		return err
+	}
+	config = rest.CopyConfig(config)
+	config.UserAgent = serviceName
+	config.QPS = -1 // The writers are few, and the API server has its own fairness.
+
+	serving := &certificate.Serving{
+		Secret:   types.NamespacedName{Namespace: options.Namespace, Name: secretName},
+		DNSName:  serviceName + "." + options.Namespace + ".svc",
+		Webhooks: webhooksName,
+		Dir:      options.CertDir,
+	}
+	mgr, err := newManager(config, &options, serving)
+	if err != nil {
+		return err
+	}
+	direct, err := client.NewWithWatch(config, client.Options{Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), HTTPClient: mgr.GetHTTPClient()})
+	if err != nil {
+		return fmt.Errorf("making a client: %w", err)
+	}
+
+	shared := state.New(model.New(options.Options))
+	watches := feed.New(direct, shared)
+	webhook.Register(mgr.GetWebhookServer(), shared, watches.Synced(), options.KubeVirtUser)
+	err = errors.Join(
+		serving.AddTo(ctx, mgr),
+		mgr.Add(watches),
+		mgr.Add(&leader.Leader{Config: config, Client: direct, Cache: mgr.GetCache(), Feed: watches, State: shared, Webhooks: webhooksName}),
+		mgr.AddHealthzCheck("ping", healthz.Ping),
+		mgr.AddReadyzCheck("certificate", serving.Ready),
+		mgr.AddReadyzCheck("watches", watches.Ready),
+	)
+	if err != nil {
+		return fmt.Errorf("setting up: %w", err)
+	}
+	return mgr.Start(ctx)
+}
+
+func newManager(config *rest.Config, options *Options, serving *certificate.Serving) (manager.Manager, error) {
+	scheme := runtime.NewScheme()
+	kinds := runtime.NewSchemeBuilder(corev1.AddToScheme, storagev1.AddToScheme, admissionv1.AddToScheme, virtv1.AddToScheme, v1alpha1.AddToScheme)
+	if err := kinds.AddToScheme(scheme); err != nil {
+		return nil, fmt.Errorf("registering kinds: %w", err)
+	}
+	host, portText, err := net.SplitHostPort(options.WebhookAddress)
+	port, portErr := strconv.Atoi(portText)
+	if err != nil || portErr != nil {
+		return nil, fmt.Errorf("the webhook address %q is not host:port", options.WebhookAddress)
+	}
+	mgr, err := manager.New(config, manager.Options{
+		Scheme: scheme,
+		// The feed has its own watches. This cache holds two objects.
+		Cache: cache.Options{ByObject: map[client.Object]cache.ByObject{
+			&corev1.Secret{}: {Namespaces: map[string]cache.Config{options.Namespace: {}}, Field: fields.OneTermEqualSelector("metadata.name", secretName)},
+			&admissionv1.MutatingWebhookConfiguration{}: {Field: fields.OneTermEqualSelector("metadata.name", webhooksName)},
+		}},
+		Metrics:                metricsserver.Options{BindAddress: options.MetricsAddress},
+		HealthProbeBindAddress: options.HealthAddress,
+		WebhookServer: webhookserver.NewServer(webhookserver.Options{
+			Host: host, Port: port,
+			TLSOpts: []func(*tls.Config){func(c *tls.Config) { c.GetCertificate = serving.Get }},
+		}),
+		LeaderElection:                true,
+		LeaderElectionID:              serviceName,
+		LeaderElectionNamespace:       options.Namespace,
+		LeaderElectionReleaseOnCancel: true,
+		LeaseDuration:                 &options.LeaseDuration,
+		RenewDeadline:                 ptr.To(options.LeaseDuration * 2 / 3),
+		RetryPeriod:                   ptr.To(options.LeaseDuration * 2 / 15),
+	})
+	if err != nil {
+		return nil, fmt.Errorf("connecting to the API server at %s: %w", config.Host, err)
+	}
+	return mgr, nil
+}

@@ -1,0 +1,146 @@
+package model
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/model/internal/fit"
+)
+
+// chooseNode returns a node that has a pod's units and that kube-scheduler will
+// accept: where its devices already are if possible, and otherwise the best.
+func (c *cycle) chooseNode(p *pod, dm *demand) (*node, *Refusal) {
+	var troubles []string
+	for _, d := range slices.Concat(dm.devices, dm.replaced) {
+		if d.seen.node == "" || slices.Contains(dm.prefer, d.seen.node) {
+			continue
+		}
+		dm.prefer = append(dm.prefer, d.seen.node)
+		n := c.nodes[d.seen.node]
+		if n == nil || !d.seen.occupies() {
+			continue
+		}
+		trouble, refusal := c.checkHome(p, dm, n)
+		if refusal != nil {
+			c.park(blocker{onNode, n.name})
+			return nil, refusal
+		}
+		if trouble != "" {
+			dm.exclude = append(dm.exclude, n.name)
+			troubles = append(troubles, trouble)
+		}
+	}
+
+	// Most waits are for units, and then the pod's own needs are never worked out.
+	var check *fit.Check
+	dm.object = func(n *node) string {
+		if until := c.avoidedUntil(p, n); c.waitUntil(until) {
+			return "kube-scheduler refused this VM's last pod, so it is avoided until " + formatTime(until)
+		}
+		if check == nil {
+			check = c.cluster.Check(p.obj, p.facts, c.tolerationsFor(dm.units("")))
+		}
+		return check.Misfit(n.Node)
+	}
+	n, found := c.place(dm)
+	if n != nil {
+		return n, nil
+	}
+
+	c.parkForUnits(dm)
+	refusal := c.noCapacity(dm)
+	if len(found) > 0 {
+		refusal = noFit(found)
+		c.parkForFit(p, dm, check)
+	}
+	if len(troubles) > 0 {
+		refusal.Reason = NodeUnavailable
+		refusal.Message = strings.Join(troubles, "; ") + ", and its GPUs cannot move: " + refusal.Message
+	}
+	return nil, refusal
+}
+
+func (c *cycle) parkForFit(p *pod, dm *demand, check *fit.Check) {
+	c.park(blocker{onTopology, ""})
+	for resource := range dm.units("") {
+		c.park(blocker{onRoom, string(resource)})
+	}
+	if p.facts.HasClaims() {
+		c.park(blocker{onVolumes, ""})
+	}
+	if check != nil {
+		for _, namespace := range check.Watched() {
+			c.park(blocker{onPods, namespace})
+		}
+	}
+}
+
+// checkHome looks at a node where a starting VM holds units. It returns what
+// is wrong with the node, and a refusal if the VM is to wait for it rather than move.
+func (c *cycle) checkHome(p *pod, dm *demand, n *node) (string, *Refusal) {
+	here := slices.DeleteFunc(slices.Concat(dm.devices, dm.replaced), func(d *device) bool { return !d.occupies(n.name) })
+	if n.cordoned() {
+		trouble := fmt.Sprintf("node %s, which holds the VM's GPUs, is cordoned", n.name)
+		if i := slices.IndexFunc(here, stays); i >= 0 {
+			return trouble, refuse(NodeUnavailable, "%s, and class %s has onCordon: %s; the VM starts when the node is uncordoned", trouble, here[i].className(), v1alpha1.CordonStay)
+		}
+		return trouble, nil
+	}
+
+	cause, since := "", n.readySince
+	switch {
+	case !n.ready:
+		cause = "is not ready"
+	case handlerIsDown(p, n):
+		cause = "is not ready for VMs"
+	}
+	for _, d := range here {
+		if cause == "" && d.class != nil && slices.Contains(c.unfit(n, d.class.resource), d) {
+			cause, since = c.shortage(n, d.class.resource), later(since, n.shortSince[d.class.resource])
+		}
+	}
+	if cause == "" {
+		return "", nil
+	}
+	trouble := fmt.Sprintf("node %s, which holds the VM's GPUs, %s", n.name, cause)
+	// After a reboot a node comes back piece by piece, and each piece gets the whole grace.
+	if until := later(since, p.obj.CreationTimestamp.Time).Add(c.options.StartGrace); c.waitUntil(until) {
+		return trouble, refuse(NodeUnavailable, "%s; the VM waits for it until %s, and then its GPUs move if they can", trouble, formatTime(until))
+	}
+	return trouble, nil
+}
+
+// handlerIsDown reports whether virt-handler has yet to offer the node, or its own devices, to a launcher.
+func handlerIsDown(p *pod, n *node) bool {
+	if want, ok := p.obj.Spec.NodeSelector[virtv1.NodeSchedulable]; ok && n.Object.Labels[virtv1.NodeSchedulable] != want {
+		return true
+	}
+	for resource, count := range p.facts.Requests {
+		if count > 0 && n.Allocatable[resource] == 0 && strings.HasPrefix(string(resource), "devices.kubevirt.io/") {
+			return true
+		}
+	}
+	return false
+}
+
+func (s *Snapshot) shortage(n *node, resource corev1.ResourceName) string {
+	offered := n.Allocatable[resource]
+	return fmt.Sprintf("offers %d of %s where %d are booked", offered, resource, offered-s.spare(n, resource))
+}
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}
+
+func formatTime(t time.Time) string {
+	return t.UTC().Format(time.RFC3339)
+}

@@ -1,0 +1,261 @@
+package model
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/naming"
+)
+
+// placement is the part of a device's status that is a decision.
+type placement struct {
+	phase v1alpha1.Phase
+	node  string
+	vmi   v1alpha1.Attachment
+}
+
+func placementOf(obj *v1alpha1.GPUDevice) placement {
+	return placement{
+		phase: cmp.Or(obj.Status.Phase, v1alpha1.PhasePending),
+		node:  obj.Status.NodeName,
+		vmi:   ptr.Deref(obj.Status.AttachedTo, v1alpha1.Attachment{}),
+	}
+}
+
+func (p placement) counted() bool {
+	return p.phase != v1alpha1.PhasePending
+}
+
+func (p placement) occupies() bool {
+	return p.phase == v1alpha1.PhaseBound || p.phase == v1alpha1.PhaseAttached
+}
+
+// attached is also true of a Lost device whose VMI has not ended.
+func (p placement) attached() bool {
+	return p.phase == v1alpha1.PhaseAttached || p.vmi != v1alpha1.Attachment{}
+}
+
+func (p placement) detached() placement {
+	if p.phase == v1alpha1.PhaseAttached {
+		p.phase = v1alpha1.PhaseBound
+	}
+	return placement{phase: p.phase, node: p.node}
+}
+
+type device struct {
+	flight
+	key    key
+	obj    *v1alpha1.GPUDevice // as last seen, or as it is to be created
+	stored bool
+	class  *class // nil if there is none of that name
+	count  int64
+
+	template bool
+	owner    metav1.OwnerReference // of a template device
+
+	seen    placement
+	want    *placement // decided, and not yet seen
+	refusal *Refusal   // why it is Pending or Lost
+	claims  []claim
+}
+
+func (d *device) className() string {
+	return d.obj.Spec.ClassName
+}
+
+// target is where the device is, or is about to be.
+func (d *device) target() placement {
+	return ptr.Deref(d.want, d.seen)
+}
+
+func (d *device) placements() []placement {
+	if d.want == nil {
+		return []placement{d.seen}
+	}
+	return []placement{d.seen, *d.want}
+}
+
+// settled devices are the only ones that may be decided about.
+func (d *device) settled() bool {
+	return d.want == nil
+}
+
+func (d *device) leaving() bool {
+	return d.obj.DeletionTimestamp != nil || d.doing(Delete)
+}
+
+func (d *device) occupies(nodeName string) bool {
+	return d.target().occupies() && d.target().node == nodeName
+}
+
+func (d *device) ownerKey() key {
+	return key{Namespace: d.key.Namespace, Name: d.owner.Name}
+}
+
+func byKey(a, b key) int {
+	return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+}
+
+func byDeviceAge(a, b *device) int {
+	boundAt := func(d *device) time.Time { return ptr.Deref(d.obj.Status.BoundAt, metav1.Time{}).Time }
+	return cmp.Or(a.obj.CreationTimestamp.Compare(b.obj.CreationTimestamp.Time), boundAt(a).Compare(boundAt(b)), byKey(a.key, b.key))
+}
+
+func oldestFirst(devices sets.Set[*device]) []*device {
+	return slices.SortedFunc(maps.Keys(devices), byDeviceAge)
+}
+
+func countOf(obj *v1alpha1.GPUDevice) int64 {
+	return int64(ptr.Deref(obj.Spec.Count, 1))
+}
+
+func isTemplate(obj *v1alpha1.GPUDevice) bool {
+	return obj.Labels[naming.TemplateLabel] == "true"
+}
+
+func ownerOf(obj metav1.Object) metav1.OwnerReference {
+	return ptr.Deref(metav1.GetControllerOfNoCopy(obj), metav1.OwnerReference{})
+}
+
+// is reports whether an object is this device, and not another of the same name.
+func (d *device) is(obj *v1alpha1.GPUDevice) bool {
+	if obj.Spec.ClassName != d.className() || countOf(obj) != d.count {
+		return false
+	}
+	if d.stored {
+		return obj.UID == d.obj.UID
+	}
+	return isTemplate(obj) && ownerOf(obj).UID == d.owner.UID
+}
+
+func (s *Snapshot) setDevice(k key, obj *v1alpha1.GPUDevice) {
+	d := s.devices[k]
+	if d != nil && (obj == nil || !d.is(obj)) {
+		s.forget(d)
+		d = nil
+	}
+	switch {
+	case obj == nil:
+	case d == nil:
+		s.addDevice(obj).stored = true
+	case obj.ResourceVersion == "" || obj.ResourceVersion != d.obj.ResourceVersion:
+		// A new version settles the write in flight: it has landed, or its precondition will fail.
+		// The decision stands, and is written again, unless it has come true or its grounds have changed.
+		s.change(d, func() {
+			if placementOf(obj) != d.seen || !obj.DeletionTimestamp.Equal(d.obj.DeletionTimestamp) || !maps.Equal(obj.Spec.NodeSelector, d.obj.Spec.NodeSelector) {
+				d.want = nil
+			}
+			d.settle()
+			d.read(obj)
+			d.stored = true
+		})
+	}
+}
+
+func (d *device) read(obj *v1alpha1.GPUDevice) {
+	d.obj, d.seen, d.template, d.owner = obj, placementOf(obj), isTemplate(obj), metav1.OwnerReference{}
+	if d.template {
+		d.owner = ownerOf(obj)
+	}
+}
+
+func (s *Snapshot) addDevice(obj *v1alpha1.GPUDevice) *device {
+	d := &device{key: keyOf(obj), class: s.classes[obj.Spec.ClassName], count: countOf(obj)}
+	d.read(obj)
+	s.devices[d.key] = d
+	s.devicesOf.Add(d.className(), d)
+	s.change(d, func() {})
+	return d
+}
+
+func (s *Snapshot) forget(d *device) {
+	s.change(d, func() {
+		d.settle()
+		d.seen, d.want, d.template = placement{phase: v1alpha1.PhasePending}, nil, false
+	})
+	delete(s.devices, d.key)
+	s.queue.reset(task{orderDevice, d.key})
+	s.queue.reset(task{rebindDevice, d.key})
+	s.devicesOf.Remove(d.className(), d)
+	if d.class != nil && d.class.deleting() {
+		s.enqueue(writeClass, key{Name: d.className()})
+	}
+}
+
+// change is the only way to alter a device: it keeps the indexes and the ledger
+// in step, and queues whatever the change may bear on.
+func (s *Snapshot) change(d *device, alter func()) {
+	s.touch(d)
+	var users []types.UID
+	for _, at := range d.placements() {
+		s.devicesOn.Remove(at.node, d)
+		if v := s.vmis[at.vmi.UID]; v != nil {
+			v.devices.Delete(d)
+			users = append(users, v.uid)
+		}
+	}
+	s.templates.Remove(d.ownerKey(), d)
+
+	alter()
+
+	if d.template {
+		s.templates.Add(d.ownerKey(), d)
+	}
+	for _, at := range d.placements() {
+		if at.node != "" {
+			s.devicesOn.Add(at.node, d)
+		}
+		if at.vmi.UID != "" {
+			s.vmi(at.vmi.UID).devices.Insert(d)
+			users = append(users, at.vmi.UID)
+		}
+	}
+	s.post(&d.claims, deviceClaims(d))
+	for _, uid := range users {
+		if v := s.vmis[uid]; v != nil {
+			s.postVMI(v)
+			s.touchVMI(v)
+			s.prune(v)
+		}
+	}
+	s.touch(d)
+}
+
+// touch queues everything that reads a device.
+func (s *Snapshot) touch(d *device) {
+	s.enqueue(releaseDevice, d.key)
+	s.enqueue(writeDevice, d.key)
+	if d.seen.phase == v1alpha1.PhaseLost {
+		s.enqueue(rebindDevice, d.key)
+	} else if d.seen.phase == v1alpha1.PhasePending && !d.template {
+		s.enqueue(orderDevice, d.key)
+	}
+	for _, at := range d.placements() {
+		if at.node != "" {
+			s.enqueue(repairNode, key{Name: at.node})
+			s.queue.signal(blocker{onNode, at.node})
+		}
+	}
+	for _, v := range s.wanting(d) {
+		s.enqueueStarts(v)
+	}
+}
+
+// wanting returns the VMIs that name a device, or whose template device it may be.
+func (s *Snapshot) wanting(d *device) []*vmi {
+	if !d.template {
+		return s.vmisNaming[d.key].UnsortedList()
+	}
+	if v := s.vmiByName[d.ownerKey()]; v != nil && v.owns(d) {
+		return []*vmi{v}
+	}
+	return nil
+}

@@ -1,0 +1,155 @@
+package fit
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/gpuberth/gpuberth/model/internal/index"
+)
+
+// term is a required pod affinity or anti-affinity term.
+type term struct {
+	selector          labels.Selector
+	namespaces        []string
+	namespaceSelector labels.Selector // may be nil
+	topologyKey       string
+}
+
+func newTerms(namespace string, specs []corev1.PodAffinityTerm) []term {
+	var terms []term
+	for _, spec := range specs {
+		t := term{selector: selectorOf(spec.LabelSelector), namespaces: spec.Namespaces, topologyKey: spec.TopologyKey}
+		if spec.NamespaceSelector != nil {
+			t.namespaceSelector = selectorOf(spec.NamespaceSelector)
+		} else if len(t.namespaces) == 0 {
+			t.namespaces = []string{namespace}
+		}
+		terms = append(terms, t)
+	}
+	return terms
+}
+
+func selectorOf(spec *metav1.LabelSelector) labels.Selector {
+	selector, err := metav1.LabelSelectorAsSelector(spec)
+	if err != nil {
+		return labels.Nothing()
+	}
+	return selector
+}
+
+func namespacesOf(terms []term) []string {
+	var namespaces []string
+	for _, t := range terms {
+		if t.namespaceSelector != nil {
+			return []string{anyNamespace}
+		}
+		namespaces = append(namespaces, t.namespaces...)
+	}
+	return namespaces
+}
+
+func (c *Cluster) matches(t term, pod *Pod) bool {
+	covered := slices.Contains(t.namespaces, pod.namespace) ||
+		t.namespaceSelector != nil && t.namespaceSelector.Matches(c.namespaces[pod.namespace])
+	return covered && t.selector.Matches(pod.labels)
+}
+
+func (c *Cluster) matchesAll(terms []term, pod *Pod) bool {
+	return !slices.ContainsFunc(terms, func(t term) bool { return !c.matches(t, pod) })
+}
+
+// eachMatch visits the seated pods that match a term.
+func (c *Cluster) eachMatch(t term, visit func(*Pod)) {
+	scan := func(namespace string) {
+		for pod := range c.inNamespace[namespace] {
+			if c.matches(t, pod) {
+				visit(pod)
+			}
+		}
+	}
+	if t.namespaceSelector == nil {
+		for _, namespace := range t.namespaces {
+			scan(namespace)
+		}
+		return
+	}
+	for namespace := range c.inNamespace {
+		scan(namespace)
+	}
+}
+
+// domains are label values by topology key.
+type domains = index.Index[string, string]
+
+// mark adds the domain that a seated pod is in, if its node has the key.
+func (c *Cluster) mark(into domains, key string, pod *Pod) {
+	if node := c.nodes[pod.node]; node != nil {
+		if value, ok := node.Object.Labels[key]; ok {
+			into.Add(key, value)
+		}
+	}
+}
+
+type affinity struct {
+	required  []term
+	wanted    domains
+	first     bool    // no pod matches but the pod itself, which may then begin anywhere
+	shunned   domains // by the pod's anti-affinity
+	forbidden domains // by other pods'
+}
+
+func (c *Cluster) affinityOf(obj *corev1.Pod, pod *Pod) affinity {
+	a := affinity{wanted: domains{}, shunned: domains{}, forbidden: domains{}}
+	if spec := obj.Spec.Affinity; spec != nil && spec.PodAffinity != nil {
+		a.required = newTerms(obj.Namespace, spec.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution)
+	}
+	// The scheduler counts only the pods that match every affinity term.
+	for _, t := range a.required {
+		c.eachMatch(t, func(other *Pod) {
+			if c.matchesAll(a.required, other) {
+				c.mark(a.wanted, t.topologyKey, other)
+			}
+		})
+	}
+	a.first = len(a.wanted) == 0 && c.matchesAll(a.required, pod)
+	for _, t := range pod.antiAffinity {
+		c.eachMatch(t, func(other *Pod) { c.mark(a.shunned, t.topologyKey, other) })
+	}
+	for _, namespace := range []string{pod.namespace, anyNamespace} {
+		for other := range c.repelling[namespace] {
+			for _, t := range other.antiAffinity {
+				if c.matches(t, pod) {
+					c.mark(a.forbidden, t.topologyKey, other)
+				}
+			}
+		}
+	}
+	return a
+}
+
+func (a affinity) misfit(node *Node) string {
+	for _, t := range a.required {
+		if value, ok := node.Object.Labels[t.topologyKey]; !ok || !a.first && !a.wanted[t.topologyKey].Has(value) {
+			return "the pod's affinity to other pods is not met"
+		}
+	}
+	if within(a.shunned, node) {
+		return "the pod's anti-affinity rules it out"
+	}
+	if within(a.forbidden, node) {
+		return "another pod's anti-affinity rules it out"
+	}
+	return ""
+}
+
+func within(set domains, node *Node) bool {
+	for key, values := range set {
+		if value, ok := node.Object.Labels[key]; ok && values.Has(value) {
+			return true
+		}
+	}
+	return false
+}

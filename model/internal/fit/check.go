@@ -1,0 +1,109 @@
+package fit
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	"k8s.io/klog/v2"
+)
+
+// Check tests nodes for one pod. It holds only until the cluster changes.
+type Check struct {
+	cluster      *Cluster
+	pod          *Pod
+	tolerations  []corev1.Toleration
+	nodeAffinity nodeaffinity.RequiredNodeAffinity
+	affinity     affinity
+	spread       []spread
+	volumes      volumes
+}
+
+// Check prepares to test nodes for a pod that is not seated, and that will be given some more tolerations.
+func (c *Cluster) Check(obj *corev1.Pod, pod *Pod, tolerations []corev1.Toleration) *Check {
+	check := &Check{
+		cluster:      c,
+		pod:          pod,
+		tolerations:  slices.Concat(obj.Spec.Tolerations, tolerations),
+		nodeAffinity: nodeaffinity.GetRequiredNodeAffinity(obj),
+		affinity:     c.affinityOf(obj, pod),
+		volumes:      c.volumesOf(pod),
+	}
+	check.spread = check.spreadOf(obj)
+	return check
+}
+
+// Watched returns the namespaces whose pods bear on the answer, through the
+// pod's own affinity and spread. "" stands for all.
+func (k *Check) Watched() []string {
+	namespaces := namespacesOf(slices.Concat(k.affinity.required, k.pod.antiAffinity))
+	if len(k.spread) > 0 {
+		namespaces = append(namespaces, k.pod.namespace)
+	}
+	return namespaces
+}
+
+// Misfit says why the scheduler would refuse a node, or "" if it would not.
+// The words do not name the node, so that nodes can be counted by cause.
+func (k *Check) Misfit(node *Node) string {
+	if !k.selects(node) {
+		return "the node selector or node affinity does not match"
+	}
+	cordon := corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}
+	if node.Object.Spec.Unschedulable && !schedulinghelper.TolerationsTolerateTaint(klog.Logger{}, k.tolerations, &cordon, false) {
+		return "the node is cordoned"
+	}
+	if taint, found := node.Untolerated(k.tolerations); found {
+		return fmt.Sprintf("the taint %s is not tolerated", taint.ToString())
+	}
+	if name, found := Lacks(node.Allocatable, k.cluster.requested[node.Object.Name], k.pod.Requests); found {
+		return fmt.Sprintf("insufficient %s (the pod asks for %s)", name, format(name, k.pod.Requests[name]))
+	}
+	for _, misfit := range []func(*Node) string{k.portMisfit, k.affinity.misfit, k.spreadMisfit, k.volumeMisfit} {
+		if why := misfit(node); why != "" {
+			return why
+		}
+	}
+	return ""
+}
+
+func (k *Check) selects(node *Node) bool {
+	// The error is that of a malformed term, which matches nothing.
+	match, _ := k.nodeAffinity.Match(node.Object)
+	return match
+}
+
+func (k *Check) portMisfit(node *Node) string {
+	for _, port := range k.pod.ports {
+		for other := range k.cluster.onNode[node.Object.Name] {
+			if slices.ContainsFunc(other.ports, port.collides) {
+				return fmt.Sprintf("host port %d is taken", port.port)
+			}
+		}
+	}
+	return ""
+}
+
+// Untolerated returns a taint that keeps a pod with these tolerations off the
+// node. It passes over the taints that only mirror a cordon or the Ready condition.
+func (n *Node) Untolerated(tolerations []corev1.Toleration) (corev1.Taint, bool) {
+	return schedulinghelper.FindMatchingUntoleratedTaint(klog.Logger{}, n.Object.Spec.Taints, tolerations, func(taint *corev1.Taint) bool {
+		switch taint.Key {
+		case corev1.TaintNodeUnschedulable, corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable:
+			return false
+		}
+		return repels(taint)
+	}, false)
+}
+
+// keptOff is the scheduler's own test, which passes over no taint.
+func (k *Check) keptOff(node *Node) bool {
+	_, found := schedulinghelper.FindMatchingUntoleratedTaint(klog.Logger{}, node.Object.Spec.Taints, k.tolerations, repels, false)
+	return found
+}
+
+func repels(taint *corev1.Taint) bool {
+	return taint.Effect == corev1.TaintEffectNoSchedule || taint.Effect == corev1.TaintEffectNoExecute
+}

@@ -1,0 +1,108 @@
+package fit
+
+import (
+	"cmp"
+	"reflect"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	resourcehelper "k8s.io/component-helpers/resource"
+	"k8s.io/component-helpers/storage/ephemeral"
+	"k8s.io/utils/ptr"
+)
+
+// Pod is what a pod means to its neighbours.
+type Pod struct {
+	Requests Resources
+
+	namespace    string
+	labels       labels.Set
+	terminating  bool
+	ports        []hostPort
+	antiAffinity []term
+	claims       []types.NamespacedName
+	node         string
+}
+
+// NewPod returns a pod that is on no node yet.
+func NewPod(obj *corev1.Pod) *Pod {
+	pod := &Pod{
+		Requests:    resourcesOf(resourcehelper.PodRequests(obj, resourcehelper.PodResourcesOptions{UseStatusResources: true})),
+		namespace:   obj.Namespace,
+		labels:      obj.Labels,
+		terminating: obj.DeletionTimestamp != nil,
+		ports:       hostPorts(obj),
+	}
+	pod.Requests[corev1.ResourcePods] = 1
+	if affinity := obj.Spec.Affinity; affinity != nil && affinity.PodAntiAffinity != nil {
+		pod.antiAffinity = newTerms(obj.Namespace, affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution)
+	}
+	for i := range obj.Spec.Volumes {
+		switch volume := &obj.Spec.Volumes[i]; {
+		case volume.PersistentVolumeClaim != nil:
+			pod.claims = append(pod.claims, types.NamespacedName{Namespace: obj.Namespace, Name: volume.PersistentVolumeClaim.ClaimName})
+		case volume.Ephemeral != nil:
+			pod.claims = append(pod.claims, types.NamespacedName{Namespace: obj.Namespace, Name: ephemeral.VolumeClaimName(obj, volume)})
+		}
+	}
+	return pod
+}
+
+// Node returns where the pod is seated, or "".
+func (p *Pod) Node() string {
+	return p.node
+}
+
+// Same reports whether two pods would mean the same on one node.
+func (p *Pod) Same(other *Pod) bool {
+	moved := *other
+	moved.node = p.node
+	return reflect.DeepEqual(p, &moved)
+}
+
+// Repels reports whether the pod keeps others away by anti-affinity.
+func (p *Pod) Repels() bool {
+	return len(p.antiAffinity) > 0
+}
+
+// HasClaims reports whether the pod has persistent volumes.
+func (p *Pod) HasClaims() bool {
+	return len(p.claims) > 0
+}
+
+func (p *Pod) repels() []string {
+	return namespacesOf(p.antiAffinity)
+}
+
+type hostPort struct {
+	ip       string
+	protocol corev1.Protocol
+	port     int32
+}
+
+const everyAddress = "0.0.0.0"
+
+func hostPorts(obj *corev1.Pod) []hostPort {
+	var ports []hostPort
+	add := func(container *corev1.Container) {
+		for _, port := range container.Ports {
+			if port.HostPort > 0 {
+				ports = append(ports, hostPort{cmp.Or(port.HostIP, everyAddress), cmp.Or(port.Protocol, corev1.ProtocolTCP), port.HostPort})
+			}
+		}
+	}
+	for i := range obj.Spec.InitContainers {
+		if container := &obj.Spec.InitContainers[i]; ptr.Deref(container.RestartPolicy, "") == corev1.ContainerRestartPolicyAlways {
+			add(container)
+		}
+	}
+	for i := range obj.Spec.Containers {
+		add(&obj.Spec.Containers[i])
+	}
+	return ports
+}
+
+func (a hostPort) collides(b hostPort) bool {
+	return a.port == b.port && a.protocol == b.protocol && (a.ip == b.ip || a.ip == everyAddress || b.ip == everyAddress)
+}

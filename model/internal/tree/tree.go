@@ -1,0 +1,63 @@
+// Package tree knows which namespace is above which. It imports nothing from this module.
+package tree
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+const maxDepth = 32
+
+// Tree is the tenant tree. Ancestors need not exist.
+type Tree struct {
+	prefix  string
+	parents map[string]string
+}
+
+// New returns a tree in which names with the prefix nest by dashes, unless the prefix is empty.
+func New(prefix string) *Tree {
+	return &Tree{prefix: prefix, parents: map[string]string{}}
+}
+
+// Label records a namespace's parent label, or with "" that it has none. It
+// reports whether the namespace's parent changed.
+func (t *Tree) Label(namespace, parent string) bool {
+	before := t.parent(namespace)
+	if parent == "" {
+		delete(t.parents, namespace)
+	} else {
+		t.parents[namespace] = parent
+	}
+	return t.parent(namespace) != before
+}
+
+func (t *Tree) parent(namespace string) string {
+	if parent, ok := t.parents[namespace]; ok {
+		return parent
+	}
+	rest, ok := strings.CutPrefix(namespace, t.prefix)
+	if t.prefix == "" || !ok || rest == "root" {
+		return ""
+	}
+	if dash := strings.LastIndexByte(rest, '-'); dash > 0 {
+		return namespace[:len(t.prefix)+dash]
+	}
+	return t.prefix + "root"
+}
+
+// Path returns a namespace and its ancestors, nearest first. With an error it
+// still returns each of them once, so that a broken tree hides no use.
+func (t *Tree) Path(namespace string) ([]string, error) {
+	path := make([]string, 0, 4)
+	for at := namespace; at != ""; at = t.parent(at) {
+		if first := slices.Index(path, at); first >= 0 {
+			return path, fmt.Errorf("the namespaces %s < %s form a cycle", strings.Join(path[first:], " < "), at)
+		}
+		path = append(path, at)
+	}
+	if len(path) > maxDepth {
+		return path, fmt.Errorf("the namespaces %s are %d deep, and the most is %d", strings.Join(path, " < "), len(path), maxDepth)
+	}
+	return path, nil
+}

@@ -1,0 +1,143 @@
+package model
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+)
+
+// order binds a tenant's Pending device. A template device binds only with its pod.
+func (c *cycle) order(d *device) {
+	if d.template || !d.settled() || d.leaving() || d.seen.phase != v1alpha1.PhasePending || !c.knowsTenant(d.key.Namespace) {
+		return
+	}
+	if refusal := c.checkFirstBind(d.key.Namespace, []*device{d}, nil); refusal != nil {
+		c.explain(d, refusal)
+		return
+	}
+	dm := &demand{devices: []*device{d}}
+	companions, _ := c.companions(d)
+	for _, other := range companions {
+		if other.target().occupies() {
+			dm.prefer = append(dm.prefer, other.target().node)
+		}
+	}
+	n, _ := c.place(dm)
+	if n == nil {
+		c.parkForUnits(dm)
+		c.explain(d, c.noCapacity(dm))
+		return
+	}
+	c.decide(d, placement{phase: v1alpha1.PhaseBound, node: n.name})
+}
+
+// knowsTenant parks the task until the namespace has been seen: without its parent label, budgets above it would be missed.
+func (c *cycle) knowsTenant(namespace string) bool {
+	if !c.namespaces.Has(namespace) {
+		c.park(blocker{onTerms, namespace})
+	}
+	return c.namespaces.Has(namespace)
+}
+
+// checkFirstBind is the one place where Pending devices are let in, whatever admission let through.
+func (c *cycle) checkFirstBind(namespace string, devices, replaced []*device) *Refusal {
+	if len(devices) == 0 {
+		return nil
+	}
+	refusal := c.checkOrders(namespace, ordersOf(devices), replaced)
+	for _, d := range devices {
+		if refusal == nil && !c.isGated(d.class) {
+			refusal = notGated(d.class).of(d.className(), d.count)
+		}
+	}
+	c.parkForTerms(namespace, refusal)
+	return refusal
+}
+
+func notGated(c *class) *Refusal {
+	return refuse(ClassNotReady, "pods that ask for %s are not being gated yet, so class %s binds nothing; if this lasts, an operator must check the MutatingWebhookConfiguration gpuberth", c.resource, c.name)
+}
+
+// parkForTerms waits for whatever could change the answer to an order. One that
+// passed waits too, in case it goes on to lack capacity and then its terms change.
+func (c *cycle) parkForTerms(namespace string, refusal *Refusal) {
+	path, _ := c.tree.Path(namespace)
+	for _, at := range path {
+		c.park(blocker{onTerms, at})
+	}
+	if refusal != nil && refusal.Reason == OverBudget {
+		c.park(blocker{onTenant, refusal.Namespace})
+	}
+}
+
+func (c *cycle) explain(d *device, refusal *Refusal) {
+	if !sameRefusal(d.refusal, refusal) {
+		d.refusal = refusal
+		c.enqueue(writeDevice, d.key)
+	}
+}
+
+// rebind finds a node for an idle Lost device. It is already counted, so budgets are not asked.
+func (c *cycle) rebind(d *device) {
+	if !d.settled() || d.leaving() || d.seen.phase != v1alpha1.PhaseLost || d.seen.attached() {
+		return
+	}
+	c.park(blocker{onNode, d.seen.node})
+	if d.class == nil {
+		c.explain(d, c.noSuchClass(d.className()))
+		return
+	}
+	dm := c.party(d)
+	dm.prefer = []string{d.seen.node}
+	if !allSettled(dm.devices) {
+		return
+	}
+	refusal := c.move(dm)
+	if refusal != nil {
+		refusal.Message = fmt.Sprintf("lost its place on node %s, and still counts against budgets; %s", d.seen.node, refusal.Message)
+		c.explain(d, refusal)
+	}
+}
+
+// party returns an idle device with the idle ones that share its node and some VM: they move together.
+func (s *Snapshot) party(d *device) *demand {
+	companions, vms := s.companions(d)
+	dm := &demand{devices: slices.DeleteFunc(companions, func(other *device) bool {
+		at := other.target()
+		return other.class == nil || other.leaving() || !at.counted() || at.attached() || at.node != d.seen.node
+	})}
+	if len(vms) == 1 {
+		required := nodeaffinity.NewRequiredNodeAffinity(vms[0].nodeSelector, &corev1.Affinity{NodeAffinity: vms[0].nodeAffinity})
+		dm.object = func(n *node) string {
+			if match, _ := required.Match(n.Object); !match {
+				return "the VM's node selector or node affinity does not match"
+			}
+			return ""
+		}
+	}
+	return dm
+}
+
+func allSettled(devices []*device) bool {
+	return !slices.ContainsFunc(devices, func(d *device) bool { return !d.settled() })
+}
+
+// move binds idle devices on the best node that takes them all, or parks the task and says why none does.
+func (c *cycle) move(dm *demand) *Refusal {
+	n, found := c.place(dm)
+	if n != nil {
+		for _, d := range dm.devices {
+			c.decide(d, placement{phase: v1alpha1.PhaseBound, node: n.name})
+		}
+		return nil
+	}
+	c.parkForUnits(dm)
+	if len(found) > 0 {
+		return noFit(found)
+	}
+	return c.noCapacity(dm)
+}

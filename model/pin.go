@@ -1,0 +1,111 @@
+package model
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/gpuberth/gpuberth/model/internal/fit"
+	"github.com/gpuberth/gpuberth/naming"
+)
+
+// avoidGraces is for how many schedule graces a VM avoids a node that the scheduler refused.
+const avoidGraces = 5
+
+// pin lifts a pod's gate and, in the same write, ties it to a node if it is given one.
+func (c *cycle) pin(p *pod, nodeName string, tolerations []corev1.Toleration) {
+	after := p.obj.DeepCopy()
+	after.Spec.SchedulingGates = slices.DeleteFunc(after.Spec.SchedulingGates, isOurGate)
+	if nodeName != "" {
+		metav1.SetMetaDataAnnotation(&after.ObjectMeta, naming.NodeAnnotation, nodeName)
+		metav1.SetMetaDataAnnotation(&after.ObjectMeta, naming.PinnedAtAnnotation, formatTime(c.now))
+		tolerate(after, tolerations)
+		requireNode(after, nodeName)
+	}
+	p.refusal = nil
+	c.send(&p.flight, &Action{Verb: Update, Before: p.obj, After: after, Subject: podSubject(p)})
+}
+
+// requireNode adds to each term: terms are alternatives, a gated pod may gain
+// no new ones, and an empty one must go on matching nothing.
+func requireNode(obj *corev1.Pod, nodeName string) {
+	pin := corev1.NodeSelectorRequirement{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{nodeName}}
+	affinity := ensure(&ensure(&obj.Spec.Affinity).NodeAffinity)
+	required := ensure(&affinity.RequiredDuringSchedulingIgnoredDuringExecution)
+	if len(required.NodeSelectorTerms) == 0 {
+		required.NodeSelectorTerms = []corev1.NodeSelectorTerm{{MatchFields: []corev1.NodeSelectorRequirement{pin}}}
+		return
+	}
+	for i := range required.NodeSelectorTerms {
+		if term := &required.NodeSelectorTerms[i]; len(term.MatchExpressions)+len(term.MatchFields) > 0 {
+			term.MatchFields = append(term.MatchFields, pin)
+		}
+	}
+}
+
+func ensure[T any](field **T) *T {
+	if *field == nil {
+		*field = new(T)
+	}
+	return *field
+}
+
+// tolerationsFor returns the tolerations of the classes on some resource names.
+func (s *Snapshot) tolerationsFor(units fit.Resources) []corev1.Toleration {
+	var tolerations []corev1.Toleration
+	for _, resource := range slices.Sorted(maps.Keys(units)) {
+		for _, c := range s.classesOn(resource) {
+			tolerations = append(tolerations, c.obj.Spec.Tolerations...)
+		}
+	}
+	return tolerations
+}
+
+func tolerate(obj *corev1.Pod, tolerations []corev1.Toleration) {
+	for _, toleration := range tolerations {
+		if !slices.ContainsFunc(obj.Spec.Tolerations, func(has corev1.Toleration) bool { return has.MatchToleration(&toleration) }) {
+			obj.Spec.Tolerations = append(obj.Spec.Tolerations, toleration)
+		}
+	}
+}
+
+// watchPin steps in when kube-scheduler goes on refusing a pinned pod, for something that the binder does not check.
+func (c *cycle) watchPin(p *pod) {
+	i := slices.IndexFunc(p.obj.Status.Conditions, func(condition corev1.PodCondition) bool {
+		return condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse && condition.Reason != corev1.PodReasonSchedulingGated
+	})
+	pinnedAt, err := time.Parse(time.RFC3339, p.obj.Annotations[naming.PinnedAtAnnotation])
+	if i < 0 || err != nil || p.obj.DeletionTimestamp != nil || c.waitUntil(pinnedAt.Add(c.options.ScheduleGrace)) {
+		return
+	}
+	nodeName, said := p.facts.Node(), p.obj.Status.Conditions[i].Message
+	m := c.vmOfPod(p)
+	if m == nil || !m.restarts {
+		c.tell(p, refuse(NoFit, "the pod is pinned to node %s, and kube-scheduler refuses it: %s; it waits for that node, or restart it to choose again", nodeName, said))
+		return
+	}
+	c.tell(p, refuse(NoFit, "the pod was pinned to node %s, and kube-scheduler refused it: %s; it is deleted so that the VM starts again, elsewhere if it can", nodeName, said))
+	maps.DeleteFunc(m.avoids, func(_ string, until time.Time) bool { return until.Before(c.now) })
+	if m.avoids == nil {
+		m.avoids = map[string]time.Time{}
+	}
+	m.avoids[nodeName] = c.now.Add(avoidGraces * c.options.ScheduleGrace)
+	c.send(&p.flight, &Action{Verb: Delete, Before: p.obj, Subject: podSubject(p)})
+}
+
+func (s *Snapshot) vmOfPod(p *pod) *vm {
+	if p.vmi == nil {
+		return nil
+	}
+	return s.vmWith(p.vmi.key, p.vmi.vm)
+}
+
+func (s *Snapshot) avoidedUntil(p *pod, n *node) time.Time {
+	if m := s.vmOfPod(p); m != nil {
+		return m.avoids[n.name]
+	}
+	return time.Time{}
+}

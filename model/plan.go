@@ -1,0 +1,133 @@
+package model
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// One call to Plan does at most this much, so that admission is never kept waiting long.
+const (
+	maxTasks   = 512
+	maxActions = 128
+)
+
+// Plan is a batch of work.
+type Plan struct {
+	Actions  []*Action
+	Warnings []Warning
+	// Wake is when to plan again if nothing changes first. It is zero if there
+	// is nothing to wait for, and the time of the call if there is more to do now.
+	Wake time.Time
+}
+
+// cycle is one call to Plan.
+type cycle struct {
+	*Snapshot
+	now  time.Time
+	task task
+	plan Plan
+}
+
+// Plan decides what to bind, move and release. Its decisions take their units at once.
+func (s *Snapshot) Plan(now time.Time) Plan {
+	if !s.queue.active {
+		s.activate()
+	}
+	c := cycle{Snapshot: s, now: now}
+	for done := 0; ; done++ {
+		s.wake(now)
+		if s.queue.ready.Len() == 0 {
+			break
+		}
+		if done == maxTasks || len(c.plan.Actions) >= maxActions {
+			c.plan.Wake = now
+			return c.plan
+		}
+		c.task = s.queue.pop()
+		c.run()
+	}
+	if timers := s.queue.timers.items; len(timers) > 0 {
+		c.plan.Wake = timers[0].at
+	}
+	return c.plan
+}
+
+func (s *Snapshot) activate() {
+	s.queue.active = true
+	for name := range s.classes {
+		s.enqueue(writeClass, key{Name: name})
+	}
+	for _, d := range s.devices {
+		s.touch(d)
+	}
+	for k, p := range s.pods {
+		if p.obj != nil {
+			s.enqueue(startPod, k)
+		}
+	}
+	s.enqueueBudgets()
+}
+
+func (c *cycle) run() {
+	k := c.task.key
+	switch c.task.step {
+	case releaseDevice:
+		with(c.devices[k], c.release)
+	case repairNode:
+		c.repair(k.Name)
+	case rebindDevice:
+		with(c.devices[k], c.rebind)
+	case evacuateNode:
+		with(c.nodes[k.Name], c.evacuate)
+	case startPod:
+		with(c.pods[k], c.start)
+	case orderDevice:
+		with(c.devices[k], c.order)
+	case writeDevice:
+		with(c.devices[k], c.writeDevice)
+	case writeClass:
+		with(c.classes[k.Name], c.writeClass)
+	case writeBudget:
+		with(c.budgets[k.Namespace][k.Name], c.writeBudget)
+	}
+}
+
+func with[T any](entry *T, do func(*T)) {
+	if entry != nil {
+		do(entry)
+	}
+}
+
+// park makes the running task wait for any of the blockers, or a change of the classes.
+func (c *cycle) park(blockers ...blocker) {
+	c.queue.park(c.task, blockers...)
+}
+
+// waitUntil runs the task again at a time, and reports whether that is still ahead.
+func (c *cycle) waitUntil(at time.Time) bool {
+	if at.After(c.now) {
+		c.queue.wakeAt(c.task, at)
+	}
+	return at.After(c.now)
+}
+
+func (c *cycle) send(f *flight, action *Action) {
+	f.action = action
+	c.plan.Actions = append(c.plan.Actions, action)
+}
+
+// decide sends a settled device somewhere.
+func (c *cycle) decide(d *device, to placement) {
+	if to == d.seen {
+		return
+	}
+	c.change(d, func() { d.want, d.refusal = &to, nil })
+	c.write(d)
+}
+
+func referTo(kind schema.GroupVersionKind, k key, uid types.UID) corev1.ObjectReference {
+	return corev1.ObjectReference{APIVersion: kind.GroupVersion().String(), Kind: kind.Kind, Namespace: k.Namespace, Name: k.Name, UID: uid}
+}

@@ -1,0 +1,139 @@
+package model
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/gpuberth/gpuberth/model/internal/fit"
+	"github.com/gpuberth/gpuberth/naming"
+)
+
+// pod is a pod that has not finished. It is seated on the node that it runs on,
+// is pinned to, or has been chosen for.
+type pod struct {
+	flight
+	key     key
+	uid     types.UID
+	facts   *fit.Pod
+	vmi     *vmi // nil unless admission saw KubeVirt create it
+	gated   bool
+	obj     *corev1.Pod // only while it is gated, or pinned and not yet scheduled
+	claims  []claim     // unless it has a VMI
+	refusal *Refusal    // why it waits
+	told    time.Time   // when an event last said so
+}
+
+func finished(obj *corev1.Pod) bool {
+	return obj.Status.Phase == corev1.PodSucceeded || obj.Status.Phase == corev1.PodFailed
+}
+
+func isOurGate(gate corev1.PodSchedulingGate) bool {
+	return gate.Name == naming.Gate
+}
+
+// launched reports whether the pod is past the gate, or may be.
+func (p *pod) launched() bool {
+	return !p.gated || p.doing(Update)
+}
+
+func (p *pod) vmiUID() types.UID {
+	if p.vmi == nil {
+		return ""
+	}
+	return p.vmi.uid
+}
+
+func (s *Snapshot) setPod(k key, obj *corev1.Pod) {
+	p := s.pods[k]
+	if p != nil && (obj == nil || obj.UID != p.uid || types.UID(obj.Annotations[naming.VMIAnnotation]) != p.vmiUID()) {
+		s.dropPod(p)
+		p = nil
+	}
+	if obj == nil {
+		return
+	}
+	facts := fit.NewPod(obj)
+	if p == nil {
+		p = &pod{key: k, uid: obj.UID, facts: facts}
+		s.pods[k] = p
+		if uid := types.UID(obj.Annotations[naming.VMIAnnotation]); uid != "" {
+			p.vmi = s.vmi(uid)
+			p.vmi.pods.Insert(p)
+		}
+	}
+	p.observe(obj.ResourceVersion)
+	wasUnscheduled := p.obj != nil
+
+	p.gated, p.obj = slices.ContainsFunc(obj.Spec.SchedulingGates, isOurGate), nil
+	at := obj.Spec.NodeName
+	if p.gated {
+		at, p.obj = p.facts.Node(), obj
+	} else if pin := obj.Annotations[naming.NodeAnnotation]; at == "" && pin != "" {
+		at, p.obj = pin, obj
+	}
+	if at != p.facts.Node() || !p.facts.Same(facts) {
+		s.unseat(p)
+		p.facts = facts
+		s.seat(p, at)
+	}
+
+	if p.obj != nil || wasUnscheduled {
+		s.enqueue(startPod, k)
+		if p.vmi != nil {
+			s.touchVMI(p.vmi)
+		}
+	}
+}
+
+func (s *Snapshot) dropPod(p *pod) {
+	p.settle()
+	s.unseat(p)
+	delete(s.pods, p.key)
+	if p.obj != nil {
+		s.enqueue(startPod, p.key)
+	}
+	if v := p.vmi; v != nil {
+		v.pods.Delete(p)
+		s.touchVMI(v)
+		s.prune(v)
+	}
+}
+
+// seat books an unseated pod on a node, if it is given one.
+func (s *Snapshot) seat(p *pod, nodeName string) {
+	if nodeName == "" {
+		return
+	}
+	s.cluster.Seat(p.facts, nodeName)
+	s.postPod(p)
+	s.signalPods(p)
+}
+
+func (s *Snapshot) unseat(p *pod) {
+	nodeName := p.facts.Node()
+	if nodeName == "" {
+		return
+	}
+	s.cluster.Unseat(p.facts)
+	s.postPod(p)
+	s.signalPods(p)
+	if n := s.nodes[nodeName]; n != nil {
+		for _, entry := range n.entries {
+			s.queue.signal(blocker{onRoom, string(entry.pool.resource)})
+		}
+	}
+	if p.facts.Repels() {
+		s.queue.signal(blocker{onTopology, ""})
+	}
+	if p.facts.HasClaims() {
+		s.queue.signal(blocker{onVolumes, ""})
+	}
+}
+
+func (s *Snapshot) signalPods(p *pod) {
+	s.queue.signal(blocker{onPods, p.key.Namespace})
+	s.queue.signal(blocker{onPods, ""})
+}

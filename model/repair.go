@@ -1,0 +1,145 @@
+package model
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+)
+
+// dead reports whether a node has gone, or has been NotReady for the whole grace.
+func (c *cycle) dead(nodeName string) bool {
+	n := c.nodes[nodeName]
+	return n == nil || !n.ready && !c.waitUntil(n.readySince.Add(c.options.LossGrace))
+}
+
+// repair deals with the devices that a node, which may have gone, can no longer keep.
+func (c *cycle) repair(nodeName string) {
+	n, dead := c.nodes[nodeName], c.dead(nodeName)
+	var overdue []*device
+	if n != nil {
+		overdue = c.trackShortage(n)
+	}
+	for _, d := range oldestFirst(c.devicesOn[nodeName]) {
+		at := d.seen
+		switch {
+		case !d.settled():
+		case at.attached():
+			if dead {
+				at.phase = v1alpha1.PhaseLost
+			} else if n.ready {
+				at.phase = v1alpha1.PhaseAttached
+			}
+			c.decide(d, at)
+		case !at.occupies() || d.leaving():
+		case dead || !n.suits(d) || slices.Contains(overdue, d):
+			c.evict(d)
+		}
+	}
+	if n != nil && n.cordoned() {
+		c.enqueue(evacuateNode, key{Name: nodeName})
+	}
+}
+
+// evict moves an idle device off its node, or else lets it become Lost.
+func (c *cycle) evict(d *device) {
+	if d.class != nil {
+		dm := c.party(d)
+		dm.exclude = []string{d.seen.node}
+		if allSettled(dm.devices) && c.move(dm) == nil {
+			return
+		}
+	}
+	c.decide(d, placement{phase: v1alpha1.PhaseLost, node: d.seen.node})
+}
+
+// evacuate moves idle devices off a cordoned node as others come to have room.
+func (c *cycle) evacuate(n *node) {
+	if !n.cordoned() {
+		return
+	}
+	for _, d := range oldestFirst(c.devicesOn[n.name]) {
+		if !d.settled() || d.seen.phase != v1alpha1.PhaseBound || d.leaving() || d.class == nil {
+			continue
+		}
+		if dm := c.party(d); allSettled(dm.devices) && !slices.ContainsFunc(dm.devices, stays) {
+			c.move(dm)
+		}
+	}
+}
+
+func stays(d *device) bool {
+	return d.class != nil && d.class.obj.Spec.OnCordon == v1alpha1.CordonStay
+}
+
+// trackShortage notes since when a ready node has had fewer units than are
+// booked on it. It returns the devices that have not fitted for the whole grace.
+func (c *cycle) trackShortage(n *node) []*device {
+	var since map[corev1.ResourceName]time.Time
+	var overdue []*device
+	for d := range c.devicesOn[n.name] {
+		if !n.ready || d.class == nil || !d.occupies(n.name) || c.spare(n, d.class.resource) >= 0 {
+			continue
+		}
+		resource := d.class.resource
+		began, known := since[resource]
+		if !known {
+			began = cmp.Or(n.shortSince[resource], c.now)
+		}
+		// The condition carries the timer over a restart of the binder.
+		stored := meta.FindStatusCondition(d.obj.Status.Conditions, v1alpha1.ConditionNodeAvailable)
+		if stored != nil && stored.Reason == reasonTooFewUnits && d.seen.node == n.name && n.shortSince[resource].IsZero() && stored.LastTransitionTime.Time.Before(began) {
+			began = stored.LastTransitionTime.Time
+		}
+		if since == nil {
+			since = map[corev1.ResourceName]time.Time{}
+		}
+		since[resource] = began
+	}
+	if len(since) > 0 || len(n.shortSince) > 0 {
+		for d := range c.devicesOn[n.name] {
+			c.enqueue(writeDevice, d.key)
+		}
+	}
+	n.shortSince = since
+	for _, resource := range slices.Sorted(maps.Keys(since)) {
+		if !c.waitUntil(since[resource].Add(c.options.LossGrace)) {
+			overdue = append(overdue, c.unfit(n, resource)...)
+		}
+	}
+	return overdue
+}
+
+// unfit returns the devices for which an over-booked node has no units. Pods
+// keep theirs, then devices that a VM is about to use, then the oldest.
+func (s *Snapshot) unfit(n *node, resource corev1.ResourceName) []*device {
+	if s.spare(n, resource) >= 0 {
+		return nil
+	}
+	room := n.Allocatable[resource] - s.ledger.nodes[n.name][item{loose, string(resource)}]
+	var starting, idle, unfit []*device
+	for _, d := range oldestFirst(s.devicesOn[n.name]) {
+		switch v := s.vmis[d.target().vmi.UID]; {
+		case d.class == nil || d.class.resource != resource || !d.occupies(n.name):
+		case v == nil:
+			idle = append(idle, d)
+		case v.launched():
+			room -= d.count
+		default:
+			starting = append(starting, d)
+		}
+	}
+	for _, d := range slices.Concat(starting, idle) {
+		if d.count <= room {
+			room -= d.count
+		} else {
+			unfit = append(unfit, d)
+		}
+	}
+	return unfit
+}

@@ -1,0 +1,167 @@
+// Package model makes every decision: who may order what, where it goes, and
+// what must be written to bring that about. Admission, the binder, statuses and
+// the command line all ask it, so they cannot disagree.
+//
+// It is deterministic, with no client, clock, goroutine, logger or global, and
+// imports only api and naming from this module.
+package model
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/model/internal/fit"
+	"github.com/gpuberth/gpuberth/model/internal/index"
+	"github.com/gpuberth/gpuberth/model/internal/tree"
+)
+
+// Options are the operator's settings.
+type Options struct {
+	// TenantPrefix makes unlabelled namespaces that start with it nest by dashes.
+	TenantPrefix string
+	// LossGrace is how long a node may be NotReady, or short of units, before idle devices leave it.
+	LossGrace time.Duration
+	// StartGrace is how long a starting VM waits for such a node.
+	StartGrace time.Duration
+	// ScheduleGrace is how long kube-scheduler may refuse a pinned pod.
+	ScheduleGrace time.Duration
+}
+
+// DefaultOptions returns the settings that apply when the operator gives none.
+func DefaultOptions() Options {
+	return Options{LossGrace: 5 * time.Minute, StartGrace: time.Minute, ScheduleGrace: time.Minute}
+}
+
+// Object is a Kubernetes object.
+type Object interface {
+	metav1.Object
+	runtime.Object
+}
+
+type key = types.NamespacedName
+
+func keyOf(obj metav1.Object) key {
+	return key{Namespace: obj.GetNamespace(), Name: obj.GetName()}
+}
+
+// Snapshot is what is known of a cluster, and what has been decided but not yet
+// seen stored. Set, Delete, SetGated and Plan need it to themselves; the other
+// methods only read.
+type Snapshot struct {
+	options Options
+	cluster *fit.Cluster
+	ledger  ledger
+	queue   queue
+
+	classes    map[string]*class
+	byResource map[corev1.ResourceName]*offer
+	gated      sets.Set[corev1.ResourceName] // nil: every name
+	permitted  map[key]sets.Set[string]      // by KubeVirt installation, if it has a list
+	nodes      map[string]*node
+
+	devices   map[key]*device
+	devicesOn index.Index[string, *device] // by node
+	devicesOf index.Index[string, *device] // by class
+	templates index.Index[key, *device]    // by the name of their VM or VMI
+
+	pods       map[key]*pod
+	vmis       map[types.UID]*vmi
+	vmiByName  map[key]*vmi
+	vmisNaming index.Index[key, *vmi] // by device
+	vms        map[key]*vm
+	vmsNaming  index.Index[key, *vm] // by device
+
+	tree       *tree.Tree
+	namespaces sets.Set[string]
+	budgets    map[string]map[string]*budget       // by namespace, then name
+	quotas     map[string]map[string]fit.Resources // likewise
+}
+
+// New returns the snapshot of an empty cluster.
+func New(options Options) *Snapshot {
+	return &Snapshot{
+		options:    options,
+		cluster:    fit.NewCluster(),
+		ledger:     newLedger(),
+		queue:      newQueue(),
+		classes:    map[string]*class{},
+		byResource: map[corev1.ResourceName]*offer{},
+		permitted:  map[key]sets.Set[string]{},
+		nodes:      map[string]*node{},
+		devices:    map[key]*device{},
+		devicesOn:  index.Index[string, *device]{},
+		devicesOf:  index.Index[string, *device]{},
+		templates:  index.Index[key, *device]{},
+		pods:       map[key]*pod{},
+		vmis:       map[types.UID]*vmi{},
+		vmiByName:  map[key]*vmi{},
+		vmisNaming: index.Index[key, *vmi]{},
+		vms:        map[key]*vm{},
+		vmsNaming:  index.Index[key, *vm]{},
+		tree:       tree.New(options.TenantPrefix),
+		namespaces: sets.Set[string]{},
+		budgets:    map[string]map[string]*budget{},
+		quotas:     map[string]map[string]fit.Resources{},
+	}
+}
+
+// Set records an object as the API server has it. The snapshot may keep parts
+// of it, so it must not be modified afterwards. Kinds that do not matter are ignored.
+func (s *Snapshot) Set(obj Object) {
+	s.record(obj, true)
+}
+
+// Delete records that an object has gone. Only its type, namespace and name are read.
+func (s *Snapshot) Delete(obj Object) {
+	s.record(obj, false)
+}
+
+func (s *Snapshot) record(obj Object, exists bool) {
+	k := keyOf(obj)
+	switch obj := obj.(type) {
+	case *v1alpha1.GPUClass:
+		s.setClass(k.Name, onlyIf(exists, obj))
+	case *v1alpha1.GPUDevice:
+		s.setDevice(k, onlyIf(exists, obj))
+	case *v1alpha1.GPUBudget:
+		s.setBudget(k, onlyIf(exists, obj))
+	case *corev1.Node:
+		s.setNode(k.Name, onlyIf(exists, obj))
+	case *corev1.Pod:
+		s.setPod(k, onlyIf(exists && !finished(obj), obj))
+	case *corev1.Namespace:
+		s.setNamespace(k.Name, onlyIf(exists, obj))
+	case *corev1.ResourceQuota:
+		s.setQuota(k, onlyIf(exists, obj))
+	case *virtv1.VirtualMachineInstance:
+		s.setVMI(k, onlyIf(exists, obj))
+	case *virtv1.VirtualMachine:
+		s.setVM(k, onlyIf(exists, obj))
+	case *virtv1.KubeVirt:
+		s.setKubeVirt(k, onlyIf(exists, obj))
+	case *corev1.PersistentVolumeClaim:
+		s.cluster.SetClaim(k, onlyIf(exists, obj))
+		s.queue.signal(blocker{onVolumes, ""})
+	case *corev1.PersistentVolume:
+		s.cluster.SetVolume(k.Name, onlyIf(exists, obj))
+		s.queue.signal(blocker{onVolumes, ""})
+	case *storagev1.StorageClass:
+		s.cluster.SetStorageClass(k.Name, onlyIf(exists, obj))
+		s.queue.signal(blocker{onVolumes, ""})
+	}
+}
+
+func onlyIf[T any](exists bool, obj *T) *T {
+	if exists {
+		return obj
+	}
+	return nil
+}

@@ -1,0 +1,174 @@
+package model
+
+import (
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/gpuberth/gpuberth/naming"
+)
+
+// vm is a VirtualMachine.
+type vm struct {
+	vmFacts
+	// avoids holds the nodes where the scheduler refused its pod, and until when.
+	// A new leader does not know them, which costs the VM one more try.
+	avoids map[string]time.Time
+}
+
+type vmFacts struct {
+	key      key
+	uid      types.UID
+	hold     bool
+	restarts bool  // KubeVirt starts it again if its pod is deleted
+	named    []key // the GPUDevices in its template
+	// Where it can run, as far as that is known while it is stopped.
+	nodeSelector map[string]string
+	nodeAffinity *corev1.NodeAffinity
+}
+
+// holdIn reads the hold annotation. The error is that of a value that is neither true nor false.
+func holdIn(annotations map[string]string) (bool, error) {
+	value, ok := annotations[naming.HoldAnnotation]
+	if !ok {
+		return false, nil
+	}
+	return strconv.ParseBool(strings.ToLower(strings.TrimSpace(value)))
+}
+
+func vmFactsOf(obj *virtv1.VirtualMachine) vmFacts {
+	strategy, _ := obj.RunStrategy() // KubeVirt refuses a VM for which this fails.
+	facts := vmFacts{
+		key: keyOf(obj), uid: obj.UID,
+		restarts: strategy == virtv1.RunStrategyAlways || strategy == virtv1.RunStrategyRerunOnFailure,
+	}
+	template := obj.Spec.Template
+	if template == nil {
+		return facts
+	}
+	facts.hold, _ = holdIn(template.ObjectMeta.Annotations) // CheckVM warns of it.
+	facts.nodeSelector = template.Spec.NodeSelector
+	if template.Spec.Affinity != nil {
+		facts.nodeAffinity = template.Spec.Affinity.NodeAffinity
+	}
+	for _, e := range entriesOf(&template.Spec.Domain.Devices) {
+		if name, ok := cutPrefixFold(e.deviceName, naming.DevicePrefix); ok {
+			facts.named = append(facts.named, key{Namespace: obj.Namespace, Name: name})
+		}
+	}
+	return facts
+}
+
+func (s *Snapshot) setVM(k key, obj *virtv1.VirtualMachine) {
+	var facts vmFacts
+	if obj != nil {
+		facts = vmFactsOf(obj)
+	}
+	old := s.vms[k]
+	if old != nil {
+		if reflect.DeepEqual(old.vmFacts, facts) {
+			return
+		}
+		s.touchVM(old)
+		for _, name := range old.named {
+			s.vmsNaming.Remove(name, old)
+		}
+		delete(s.vms, k)
+	}
+	if obj == nil {
+		return
+	}
+	m := &vm{vmFacts: facts}
+	if old != nil && old.uid == m.uid {
+		m.avoids = old.avoids
+	}
+	s.vms[k] = m
+	for _, name := range m.named {
+		s.vmsNaming.Add(name, m)
+	}
+	s.touchVM(m)
+}
+
+func (s *Snapshot) touchVM(m *vm) {
+	for _, d := range s.devicesOfVM(m) {
+		s.touch(d)
+	}
+	if v := s.vmiByName[m.key]; v != nil {
+		s.touchVMI(v)
+	}
+}
+
+// vmWith returns the VM of that name, if it has that UID.
+func (s *Snapshot) vmWith(k key, uid types.UID) *vm {
+	if m := s.vms[k]; m != nil && m.uid == uid {
+		return m
+	}
+	return nil
+}
+
+// devicesOfVM returns the devices that a VM owns or names.
+func (s *Snapshot) devicesOfVM(m *vm) []*device {
+	devices := slices.DeleteFunc(s.templates[m.key].UnsortedList(), func(d *device) bool { return d.owner.UID != m.uid })
+	for _, name := range m.named {
+		if d := s.devices[name]; d != nil && !d.template {
+			devices = append(devices, d)
+		}
+	}
+	return devices
+}
+
+// isHeld reports whether a template device is to outlast its VMI. One that never bound holds nothing.
+func (s *Snapshot) isHeld(d *device) bool {
+	m := s.vmWith(d.ownerKey(), d.owner.UID)
+	return d.template && m != nil && m.hold && d.target().counted()
+}
+
+// companions returns, oldest first, a device and those that some VM needs beside it, and those VMs.
+func (s *Snapshot) companions(d *device) ([]*device, []*vm) {
+	devices, vms := sets.New(d), sets.Set[*vm]{}
+	for next := []*device{d}; len(next) > 0; next = next[1:] {
+		users := s.vmsNaming[next[0].key].UnsortedList()
+		if owner := s.vmWith(next[0].ownerKey(), next[0].owner.UID); owner != nil {
+			users = append(users, owner)
+		}
+		for _, m := range users {
+			if vms.Has(m) {
+				continue
+			}
+			vms.Insert(m)
+			for _, other := range s.devicesOfVM(m) {
+				if !devices.Has(other) {
+					devices.Insert(other)
+					next = append(next, other)
+				}
+			}
+		}
+	}
+	return oldestFirst(devices), vms.UnsortedList()
+}
+
+// setKubeVirt keeps the resource names that KubeVirt permits. With no list, it permits all.
+func (s *Snapshot) setKubeVirt(k key, obj *virtv1.KubeVirt) {
+	delete(s.permitted, k)
+	if obj == nil || obj.Spec.Configuration.PermittedHostDevices == nil {
+		return
+	}
+	list, names := obj.Spec.Configuration.PermittedHostDevices, sets.Set[string]{}
+	for _, entry := range list.PciHostDevices {
+		names.Insert(entry.ResourceName)
+	}
+	for _, entry := range list.MediatedDevices {
+		names.Insert(entry.ResourceName)
+	}
+	for _, entry := range list.USB {
+		names.Insert(entry.ResourceName)
+	}
+	s.permitted[k] = names
+}
