@@ -1,0 +1,109 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/stretchr/testify/require"
+	kubevirtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/test/internal/rig"
+)
+
+const (
+	acme    = "tenant-acme"
+	acmeDev = "tenant-acme-dev"
+	globex  = "tenant-globex"
+
+	showVMIs = `get vmi -A -o 'custom-columns=NAMESPACE:.metadata.namespace,NAME:.metadata.name,PHASE:.status.phase,` +
+		`NODE:.status.nodeName,GPUS:.metadata.annotations.test\.gpuberth\.io/addresses'`
+)
+
+func (s *stage) story() {
+	for _, tenant := range []string{acme, acmeDev, globex} {
+		s.Namespace(tenant)
+	}
+	s.say("Kubernetes, the binder and the agents are real here. The GPUs, kubelet and KubeVirt are simulated.\n" +
+		"The agents have found two 8-card H100 servers, L40S virtual functions and T4 mdevs.")
+	s.kubectl("get gpuclasses")
+	s.hold(s.firstVMs())
+	s.budget()
+	s.release()
+}
+
+func (s *stage) firstVMs() (trainersNode string) {
+	s.say("1. A VM asks for a class, in KubeVirt's own field, and starts with those GPUs.")
+	s.cat("trainer.yaml")
+	s.apply("trainer.yaml")
+	s.apply("desktop.yaml")
+	trainer := s.runs(acme, "trainer", 2)
+	s.runs(acme, "desktop", 1)
+	s.kubectl("get gpudevices -A")
+	s.say("GPUS is what each VM's launcher has read from its environment.")
+	s.kubectl(showVMIs)
+	return trainer.Status.NodeName
+}
+
+func (s *stage) hold(node string) {
+	s.say("2. The trainer stops. Its annotation gpuberth.io/hold keeps its two cards for it.")
+	s.kubectl(`-n tenant-acme patch vm trainer --type merge -p '{"spec":{"runStrategy":"Halted"}}'`)
+	s.Gone(rig.VMI(acme, "trainer"))
+	s.DeviceIn(acme, "trainer-gpu-0", v1alpha1.PhaseBound)
+
+	s.say("A neighbour wants all 16 H100s, and nothing is running on them. One VM starts; the other waits, and is told why.")
+	s.apply("render-1.yaml")
+	s.runs(globex, "render-1", 8)
+	s.apply("render-2.yaml")
+	s.waits(globex, "render-2", "NoCapacity")
+	s.kubectl("get gpudevices -A")
+
+	s.say("The trainer starts again at once, where it was.")
+	s.kubectl(`-n tenant-acme patch vm trainer --type merge -p '{"spec":{"runStrategy":"Always"}}'`)
+	require.Equal(s, node, s.runs(acme, "trainer", 2).Status.NodeName)
+	s.kubectl("get vmi -A")
+}
+
+func (s *stage) budget() {
+	s.say("3. tenant-acme gets a budget of three units. It covers its sub-tenants too.")
+	s.cat("budget.yaml")
+	s.apply("budget.yaml")
+	s.used(3)
+	s.say("T4s are free, but tenant-acme-dev has met its parent's budget.")
+	s.apply("notebook.yaml")
+	require.Contains(s, s.waits(acmeDev, "notebook", "OverBudget"), acme)
+
+	s.say("The budget is raised, and the waiting VM starts by itself.")
+	s.kubectl(`-n tenant-acme patch gpubudget default --type merge -p '{"spec":{"total":4}}'`)
+	s.runs(acmeDev, "notebook", 1)
+	s.used(4)
+}
+
+func (s *stage) release() {
+	s.say("4. The trainer is deleted. Its cards are free again, and the neighbour's second VM starts by itself.")
+	s.kubectl("-n tenant-acme delete vm trainer")
+	s.runs(globex, "render-2", 8)
+	s.Free("h100", 0)
+	s.kubectl("get gpudevices -A")
+	s.kubectl("get gpuclasses")
+}
+
+func (s *stage) runs(namespace, name string, units int) *kubevirtv1.VirtualMachineInstance {
+	vmi := s.Running(rig.VM(namespace, name))
+	require.Len(s, rig.Addresses(vmi), units)
+	return vmi
+}
+
+func (s *stage) waits(namespace, name, reason string) (message string) {
+	vm := rig.VM(namespace, name)
+	s.Get(vm)
+	message = s.Event(vm, reason)
+	require.Empty(s, s.Launcher(vm).Spec.NodeName)
+	s.kubectl(fmt.Sprintf("-n %s events --for vm/%s --types Warning", namespace, name))
+	return message
+}
+
+func (s *stage) used(units int64) {
+	budget := rig.Budget(acme, v1alpha1.GPUBudgetSpec{})
+	s.Until("the budget's use", budget, func() bool { return budget.Status.Used != nil && budget.Status.Used.Total == units })
+	s.kubectl("-n tenant-acme get gpubudget")
+}

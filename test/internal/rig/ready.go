@@ -1,0 +1,90 @@
+package rig
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/naming"
+)
+
+// standardUnits is what the standard nodes have of the standard classes.
+var standardUnits = map[string]int64{"h100": 16, "l40s-24q": 4, "t4-4q": 8}
+
+// awaitReady returns when the rig is in its first state: all parts up and all units free.
+func (r *Rig) awaitReady(ctx context.Context) error {
+	for _, binder := range r.Binders() {
+		if err := binder.awaitReady(ctx); err != nil {
+			return err
+		}
+	}
+	return r.Await(ctx, "the rig to be ready", func(ctx context.Context) error {
+		for _, check := range []func(context.Context) error{r.nodesReady, r.classesReady, r.tenantsReady, r.admissionReady} {
+			if err := check(ctx); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (r *Rig) nodesReady(ctx context.Context) error {
+	for _, node := range r.Nodes() {
+		if err := node.usable(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *Rig) classesReady(ctx context.Context) error {
+	for name, units := range standardUnits {
+		var class v1alpha1.GPUClass
+		if err := r.Client.Get(ctx, client.ObjectKey{Name: name}, &class); err != nil {
+			return err
+		}
+		if class.Status.Free != units || !meta.IsStatusConditionTrue(class.Status.Conditions, v1alpha1.ConditionReady) {
+			return fmt.Errorf("class %s should be Ready with %d free, and has %+v", name, units, class.Status)
+		}
+	}
+	return nil
+}
+
+// tenantsReady waits for the controller manager: pods need their service account, and tenants their aggregated rights.
+func (r *Rig) tenantsReady(ctx context.Context) error {
+	var admin rbacv1.ClusterRole
+	if err := errors.Join(
+		r.Client.Get(ctx, client.ObjectKey{Namespace: "default", Name: "default"}, &corev1.ServiceAccount{}),
+		r.Client.Get(ctx, client.ObjectKey{Name: "admin"}, &admin),
+	); err != nil {
+		return err
+	}
+	for _, resource := range []string{"pods", "virtualmachines", "gpudevices"} {
+		for _, verb := range []string{"get", "create"} {
+			if !slices.ContainsFunc(admin.Rules, func(rule rbacv1.PolicyRule) bool {
+				return slices.Contains(rule.Resources, resource) && slices.Contains(rule.Verbs, verb)
+			}) {
+				return fmt.Errorf("the role admin may not %s %s", verb, resource)
+			}
+		}
+	}
+	return nil
+}
+
+func (r *Rig) admissionReady(ctx context.Context) error {
+	vmi := VMI("default", "probe", Class("h100", 1))
+	if err := r.Client.Create(ctx, vmi, client.DryRunAll); err != nil {
+		return err
+	}
+	if vmi.Annotations[naming.ReferencesAnnotation] == "" {
+		return errors.New("the VMI webhook is not being called")
+	}
+	return nil
+}
