@@ -61,10 +61,13 @@ type device struct {
 	template bool
 	owner    metav1.OwnerReference // of a template device
 
-	seen    placement
-	want    *placement // decided, and not yet seen
-	refusal *Refusal   // why it is Pending or Lost
-	claims  []claim
+	seen placement
+	want *placement // decided, and not yet seen
+	// replaces are the devices whose units and budget that decision counted on.
+	replaces []types.UID
+	refusal  *Refusal  // why it is Pending or Lost
+	told     time.Time // when that last changed
+	claims   []claim
 }
 
 func (d *device) className() string {
@@ -90,6 +93,11 @@ func (d *device) settled() bool {
 
 func (d *device) leaving() bool {
 	return d.obj.DeletionTimestamp != nil || d.doing(Delete)
+}
+
+// superseded reports whether another device has been bound in this one's place.
+func (s *Snapshot) superseded(d *device) bool {
+	return len(s.successors[d.obj.UID]) > 0
 }
 
 func (d *device) occupies(nodeName string) bool {
@@ -145,7 +153,8 @@ func (s *Snapshot) setDevice(k key, obj *v1alpha1.GPUDevice) {
 	switch {
 	case obj == nil:
 	case d == nil:
-		s.addDevice(obj).stored = true
+		d = s.addDevice(obj)
+		d.stored, s.byUID[obj.UID] = true, d
 	case obj.ResourceVersion == "" || obj.ResourceVersion != d.obj.ResourceVersion:
 		// A new version settles the write in flight: it has landed, or its precondition will fail.
 		// The decision stands, and is written again, unless it has come true or its grounds have changed.
@@ -155,7 +164,7 @@ func (s *Snapshot) setDevice(k key, obj *v1alpha1.GPUDevice) {
 			}
 			d.settle()
 			d.read(obj)
-			d.stored = true
+			d.stored, s.byUID[obj.UID] = true, d
 		})
 	}
 }
@@ -182,6 +191,7 @@ func (s *Snapshot) forget(d *device) {
 		d.seen, d.want, d.template = placement{phase: v1alpha1.PhasePending}, nil, false
 	})
 	delete(s.devices, d.key)
+	delete(s.byUID, d.obj.UID)
 	s.queue.reset(task{orderDevice, d.key})
 	s.queue.reset(task{rebindDevice, d.key})
 	s.devicesOf.Remove(d.className(), d)
@@ -203,9 +213,18 @@ func (s *Snapshot) change(d *device, alter func()) {
 		}
 	}
 	s.templates.Remove(d.ownerKey(), d)
+	for _, uid := range d.obj.Status.Replaces {
+		s.successors.Remove(uid, d)
+	}
 
 	alter()
 
+	for _, uid := range d.obj.Status.Replaces {
+		if old := s.byUID[uid]; d.seen.counted() {
+			s.successors.Add(uid, d)
+			with(old, s.touch)
+		}
+	}
 	if d.template {
 		s.templates.Add(d.ownerKey(), d)
 	}

@@ -90,9 +90,7 @@ func (s *Snapshot) book(c claim, count int64) {
 		for name := range s.budgets[namespace] {
 			s.enqueue(writeBudget, key{Namespace: namespace, Name: name})
 		}
-		if count < 0 {
-			s.queue.signal(blocker{onTenant, namespace})
-		}
+		s.queue.signal(blocker{onTenant, namespace})
 	}
 }
 

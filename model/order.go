@@ -3,6 +3,7 @@ package model
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
@@ -75,10 +76,18 @@ func (c *cycle) parkForTerms(namespace string, refusal *Refusal) {
 }
 
 func (c *cycle) explain(d *device, refusal *Refusal) {
-	if !sameRefusal(d.refusal, refusal) {
-		d.refusal = refusal
+	if c.isNews(d.refusal, refusal, d.told) {
+		d.refusal, d.told = refusal, c.now
 		c.enqueue(writeDevice, d.key)
 	}
+}
+
+// isNews reports whether a refusal should replace the one that was last told.
+func (c *cycle) isNews(old, refusal *Refusal, told time.Time) bool {
+	if old == nil || refusal == nil {
+		return old != refusal
+	}
+	return *old != *refusal && (old.Reason != NoCapacity || refusal.Reason != NoCapacity || !c.waitUntil(told.Add(recountAfter)))
 }
 
 // rebind finds a node for an idle Lost device. It is already counted, so budgets are not asked.

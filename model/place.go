@@ -125,7 +125,7 @@ func (s *Snapshot) candidates(dm *demand) iter.Seq[*node] {
 // parkForUnits waits for whatever could give a demand its units.
 func (c *cycle) parkForUnits(dm *demand) {
 	for resource := range dm.units("") {
-		c.park(blocker{onUnits, string(resource)})
+		c.park(blocker{onUnits, string(resource)}, blocker{onFewerUnits, string(resource)})
 	}
 	for _, name := range dm.prefer {
 		c.park(blocker{onNode, name})

@@ -119,10 +119,17 @@ func (c *cycle) send(f *flight, action *Action) {
 	c.plan.Actions = append(c.plan.Actions, action)
 }
 
-// decide sends a settled device somewhere.
-func (c *cycle) decide(d *device, to placement) {
+// decide sends a settled device somewhere. If it takes the place of others, the
+// same write says so, and then nothing that happens next can leave both standing.
+func (c *cycle) decide(d *device, to placement, replaced ...*device) {
 	if to == d.seen {
 		return
+	}
+	d.replaces = nil
+	if !d.occupies(to.node) {
+		for _, old := range replaced {
+			d.replaces = append(d.replaces, old.obj.UID)
+		}
 	}
 	c.change(d, func() { d.want, d.refusal = &to, nil })
 	c.write(d)

@@ -119,5 +119,7 @@ func (s *Snapshot) poolChanged(p *pool, grew bool) {
 	}
 	if grew {
 		s.queue.signal(blocker{onUnits, string(p.resource)})
+	} else {
+		s.queue.signal(blocker{onFewerUnits, string(p.resource)})
 	}
 }

@@ -41,15 +41,20 @@ type blocker struct {
 type blockerKind int
 
 const (
-	onUnits    blockerKind = iota // units of a resource came free
-	onRoom                        // a pod left a node that has a resource
-	onNode                        // a node, or what is booked on it, changed
-	onTopology                    // any node or namespace changed, or a pod with anti-affinity left
-	onPods                        // a pod of a namespace ("": of any) came or went
-	onVolumes                     // any claim, volume or storage class changed
-	onTenant                      // use fell in a namespace's subtree
-	onTerms                       // a namespace's budgets, quotas or parent changed
+	onUnits      blockerKind = iota // units of a resource came free
+	onFewerUnits                    // some were taken, which changes only the numbers in a message
+	onRoom                          // a pod left a node that has a resource
+	onNode                          // a node, or what is booked on it, changed
+	onTopology                      // any node or namespace changed, or a pod with anti-affinity left
+	onPods                          // a pod of a namespace ("": of any) came or went
+	onVolumes                       // any claim, volume or storage class changed
+	onTenant                        // use changed in a namespace's subtree
+	onTerms                         // a namespace's budgets, quotas or parent changed
 )
+
+// recountAfter is how stale the count of free units in a message may be. Without
+// it, every start and stop in the cluster would cost a write for each waiting order.
+const recountAfter = 5 * time.Second
 
 type queue struct {
 	// active is false until the first Plan, so a replica that only serves admission keeps no queue.
@@ -156,6 +161,11 @@ func (s *Snapshot) wake(now time.Time) {
 	q := &s.queue
 	for _, b := range q.signals {
 		for t := range q.parked[b] {
+			if b.kind == onFewerUnits {
+				q.parked.Remove(b, t)
+				q.wakeAt(t, now.Add(recountAfter))
+				continue
+			}
 			q.reset(t)
 			s.enqueue(t.step, t.key)
 		}

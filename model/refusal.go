@@ -64,7 +64,3 @@ func (r *Refusal) at(namespace string) *Refusal {
 	r.Namespace = namespace
 	return r
 }
-
-func sameRefusal(a, b *Refusal) bool {
-	return a == b || a != nil && b != nil && *a == *b
-}

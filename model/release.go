@@ -3,6 +3,7 @@ package model
 import (
 	"slices"
 
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/naming"
 )
 
@@ -22,7 +23,10 @@ func (c *cycle) release(d *device) {
 		after := d.obj.DeepCopy()
 		after.Finalizers = withoutFinalizer(after.Finalizers)
 		c.send(&d.flight, &Action{Verb: Update, Before: d.obj, After: after, Subject: c.deviceSubject(d)})
-	case d.obj.DeletionTimestamp == nil && d.template && !c.isWanted(d):
+	case d.obj.DeletionTimestamp != nil:
+		// Somebody else's finalizer keeps the object. It must not keep the units.
+		c.decide(d, placement{phase: v1alpha1.PhasePending})
+	case d.template && !c.isWanted(d):
 		c.send(&d.flight, &Action{Verb: Delete, Before: d.obj, Subject: c.deviceSubject(d)})
 	case d.seen.attached():
 		c.decide(d, d.seen.detached())
@@ -42,6 +46,9 @@ func (c *cycle) ended(d *device) bool {
 
 // isWanted reports whether a template device has a reason to exist, other than being in use.
 func (s *Snapshot) isWanted(d *device) bool {
+	if s.superseded(d) {
+		return false
+	}
 	for _, v := range s.wanting(d) {
 		if v.live() {
 			// What a held VM had before is kept until what it asks for now has taken its place.

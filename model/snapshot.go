@@ -71,6 +71,9 @@ type Snapshot struct {
 	devicesOn index.Index[string, *device] // by node
 	devicesOf index.Index[string, *device] // by class
 	templates index.Index[key, *device]    // by the name of their VM or VMI
+	// successors are the devices that have been seen bound in the place of others, by those others' UIDs.
+	successors index.Index[types.UID, *device]
+	byUID      map[types.UID]*device
 
 	pods       map[key]*pod
 	vmis       map[types.UID]*vmi
@@ -100,6 +103,8 @@ func New(options Options) *Snapshot {
 		devicesOn:  index.Index[string, *device]{},
 		devicesOf:  index.Index[string, *device]{},
 		templates:  index.Index[key, *device]{},
+		successors: index.Index[types.UID, *device]{},
+		byUID:      map[types.UID]*device{},
 		pods:       map[key]*pod{},
 		vmis:       map[types.UID]*vmi{},
 		vmiByName:  map[key]*vmi{},

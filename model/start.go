@@ -59,7 +59,7 @@ func (c *cycle) start(p *pod) {
 
 	// 3. Attach every device there.
 	for _, d := range dm.devices {
-		c.decide(d, placement{phase: v1alpha1.PhaseAttached, node: n.name, vmi: p.vmi.attachment()})
+		c.decide(d, placement{phase: v1alpha1.PhaseAttached, node: n.name, vmi: p.vmi.attachment()}, dm.replaced...)
 	}
 	c.seat(p, n.name)
 	if n.name == was && allSettled(dm.devices) {
@@ -67,7 +67,7 @@ func (c *cycle) start(p *pod) {
 	}
 
 	// 4. Once that has been seen stored, and what they replace is gone, let the pod through.
-	if allSettled(dm.devices) && !slices.ContainsFunc(dm.replaced, func(d *device) bool { return !d.leaving() }) {
+	if allSettled(dm.devices) && len(dm.replaced) == 0 {
 		c.pin(p, n.name, c.tolerationsFor(dm.units("")))
 	}
 }
@@ -211,8 +211,10 @@ func (c *cycle) rollBack(v *vmi) {
 
 // tell records why a pod waits, for its devices' conditions, and says so in an event.
 func (c *cycle) tell(p *pod, refusal *Refusal) {
-	changed := !sameRefusal(p.refusal, refusal)
-	p.refusal = refusal
+	changed := c.isNews(p.refusal, refusal, p.told)
+	if changed {
+		p.refusal = refusal
+	}
 	if changed && p.vmi != nil {
 		for _, ref := range p.vmi.refs {
 			if d := c.deviceFor(p.vmi, ref); d != nil {
@@ -225,7 +227,7 @@ func (c *cycle) tell(p *pod, refusal *Refusal) {
 	}
 	if changed || !c.now.Before(p.told.Add(remindEvery)) {
 		p.told = c.now
-		c.plan.Warnings = append(c.plan.Warnings, Warning{Subject: podSubject(p), Reason: refusal.Reason, Message: refusal.Message})
+		c.plan.Warnings = append(c.plan.Warnings, Warning{Subject: podSubject(p), Reason: p.refusal.Reason, Message: p.refusal.Message})
 	}
 	c.park() // At least for a change of the classes.
 	c.waitUntil(p.told.Add(remindEvery))

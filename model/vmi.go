@@ -173,7 +173,7 @@ func (s *Snapshot) enqueueStarts(v *vmi) {
 // deviceFor returns the device that stands for one of a VMI's references, or nil.
 func (s *Snapshot) deviceFor(v *vmi, ref reference) *device {
 	usable := func(d *device) bool {
-		return d.className() == ref.Class && d.count == ref.Count && (!d.leaving() || d.seen.vmi.UID == v.uid)
+		return d.className() == ref.Class && d.count == ref.Count && (!d.leaving() && !s.superseded(d) || d.seen.vmi.UID == v.uid)
 	}
 	if ref.Device != "" {
 		if d := s.devices[v.deviceKey(ref)]; d != nil && !d.template && usable(d) {

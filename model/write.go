@@ -92,9 +92,13 @@ func (c *cycle) setStatus(d *device, status *v1alpha1.GPUDeviceStatus) {
 	}
 	switch {
 	case !at.counted():
-		status.BoundAt = nil
+		status.BoundAt, status.Replaces = nil, nil
 	case at.occupies() && (at.node != d.seen.node || !d.seen.occupies() && !d.seen.attached()):
 		status.BoundAt = ptr.To(c.timestamp())
+	}
+
+	if !d.settled() && len(d.replaces) > 0 {
+		status.Replaces = d.replaces
 	}
 
 	conditions := conditions{&status.Conditions, d.obj.Generation, c.timestamp()}
@@ -107,6 +111,8 @@ func (c *cycle) setStatus(d *device, status *v1alpha1.GPUDeviceStatus) {
 	case at.attached():
 		conditions.refuse(v1alpha1.ConditionReady, refuse(NodeUnavailable,
 			"node %s has gone or is not ready; the device returns with it, or is bound again once the VMI %s has ended", at.node, at.vmi.Name))
+	case d.obj.DeletionTimestamp != nil && !at.counted():
+		conditions.set(v1alpha1.ConditionReady, false, "Deleting", "it has given up its units, and goes when its finalizers do")
 	case waiting != nil && !at.counted():
 		conditions.refuse(v1alpha1.ConditionReady, waiting)
 		waiting = nil

@@ -92,6 +92,11 @@ type GPUDeviceStatus struct {
 	// +optional
 	AttachedTo *Attachment `json:"attachedTo,omitempty"`
 
+	// Replaces holds the UIDs of the held devices in whose place this one was bound. The binder deletes them.
+	// +listType=atomic
+	// +optional
+	Replaces []types.UID `json:"replaces,omitempty"`
+
 	// Conditions are Ready, Startable and NodeAvailable. One that is False says why the device or its VM waits.
 	// +listType=map
 	// +listMapKey=type

@@ -4,7 +4,6 @@ package store
 
 import (
 	"cmp"
-	"maps"
 	"reflect"
 	"slices"
 	"strconv"
@@ -126,13 +125,15 @@ func Get[T model.Object](s *Store, namespace, name string) T {
 // List returns the stored objects of type T, by kind, namespace and name. T may be model.Object.
 func List[T model.Object](s *Store) []T {
 	var found []T
-	for _, k := range slices.SortedFunc(maps.Keys(s.objects), func(a, b id) int {
-		return cmp.Or(cmp.Compare(a.kind.String(), b.kind.String()), cmp.Compare(a.namespace, b.namespace), cmp.Compare(a.name, b.name))
-	}) {
-		if obj, ok := s.objects[k].(T); ok {
+	for _, obj := range s.objects {
+		if obj, ok := obj.(T); ok {
 			found = append(found, obj)
 		}
 	}
+	slices.SortFunc(found, func(x, y T) int {
+		a, b := idOf(x), idOf(y)
+		return cmp.Or(cmp.Compare(a.kind.String(), b.kind.String()), cmp.Compare(a.namespace, b.namespace), cmp.Compare(a.name, b.name))
+	})
 	return found
 }
 

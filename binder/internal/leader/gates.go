@@ -60,7 +60,8 @@ func (g *gates) sync(ctx context.Context) {
 		}
 	}
 
-	// A name counts once it has been listed for a whole interval.
+	// A name counts once it has been listed for a whole interval, and no longer once it is being taken out.
+	listed = slices.DeleteFunc(listed, func(name corev1.ResourceName) bool { return !slices.Contains(want, name) })
 	gated := slices.DeleteFunc(slices.Clone(listed), func(name corev1.ResourceName) bool { return g.synced && !slices.Contains(g.listed, name) })
 	if !g.synced || !slices.Equal(gated, g.told) {
 		g.state.Update(func(s *model.Snapshot) { s.SetGated(gated) })

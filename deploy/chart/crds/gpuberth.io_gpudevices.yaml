@@ -195,6 +195,17 @@ spec:
                 - Attached
                 - Lost
                 type: string
+              replaces:
+                description: Replaces holds the UIDs of the held devices in whose
+                  place this one was bound. The binder deletes them.
+                items:
+                  description: |-
+                    UID is a type that holds unique ID values, including UUIDs.  Because we
+                    don't ONLY use UUIDs, this is an alias to string.  Being a type captures
+                    intent and helps make sure that UIDs and names do not get conflated.
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
             type: object
         required:
         - spec

@@ -60,6 +60,13 @@ spec:
       (oldObject == null ? '' : oldObject.metadata.?labels[?'gpuberth.io/template'].orValue(''))
     reason: Forbidden
     message: only the binder may write the label gpuberth.io/template
+  # The garbage collector removes owners; a template device without one is deleted.
+  - expression: >-
+      oldObject == null || !oldObject.metadata.?labels[?'gpuberth.io/template'].hasValue() ||
+      object.metadata.?ownerReferences.orValue([]).all(o,
+      oldObject.metadata.?ownerReferences.orValue([]).exists(was, was.uid == o.uid && was.name == o.name))
+    reason: Forbidden
+    message: only the binder may give a template device an owner
   - expression: >-
       oldObject == null || !oldObject.?status.?attachedTo.hasValue() ||
       !('gpuberth.io/in-use' in oldObject.metadata.?finalizers.orValue([])) ||
