@@ -18,8 +18,8 @@ type handover struct {
 	view podresources.View
 	// viewErr is set if the view is an old one.
 	viewErr error
-	// granted is what has been allocated and may not be in the view yet.
-	granted []podresources.Use
+	// inUse is the view's uses, followed by what has been allocated and is not in the view yet.
+	inUse   []podresources.Use
 	offers  map[string]*offer
 	aliases aliases
 
@@ -67,16 +67,10 @@ func (h *handover) settle(units []*unit) map[string]list {
 // locateClaims finds the seat of everything that is in use or allocatable.
 func (h *handover) locateClaims() {
 	h.uses, h.listedAs = map[seat][]podresources.Use{}, map[seat][]string{}
-	for _, use := range slices.Concat(h.view.Uses, h.granted) {
+	for _, use := range h.inUse {
 		if u := h.index.find(use.Resource, use.ID); u != nil {
 			h.uses[u.seat()] = append(h.uses[u.seat()], use)
 		}
-	}
-	for _, uses := range h.uses {
-		// kubelet's order varies, and must not show. A grant has no pod, and comes last.
-		slices.SortFunc(uses, func(a, b podresources.Use) int {
-			return cmp.Or(cmp.Compare(b.Pod.Namespace, a.Pod.Namespace), cmp.Compare(a.Pod.Pod, b.Pod.Pod), cmp.Compare(a.Resource, b.Resource), cmp.Compare(a.ID, b.ID))
-		})
 	}
 	for _, resource := range slices.Sorted(maps.Keys(h.view.Allocatable)) {
 		for _, id := range h.view.Allocatable[resource] {
@@ -158,7 +152,7 @@ func (h *handover) dropAliases() {
 	for resource, ids := range h.aliases {
 		o := h.offers[resource]
 		maps.DeleteFunc(ids, func(id, unitID string) bool {
-			if slices.ContainsFunc(slices.Concat(h.view.Uses, h.granted), func(use podresources.Use) bool { return use.Resource == resource && use.ID == id }) {
+			if slices.ContainsFunc(h.inUse, func(use podresources.Use) bool { return use.Resource == resource && use.ID == id }) {
 				return false
 			}
 			u, owner := h.index.byID[unitID], h.index.byID[id]
@@ -174,7 +168,7 @@ func (h *handover) dropAliases() {
 // keepLeavers goes on listing a unit under a name that it has left, for as long as a pod has it under
 // that name. The scheduler subtracts that pod's request regardless, and would do so from the other units.
 func (h *handover) keepLeavers(lists map[string]list) {
-	for _, use := range slices.Concat(h.view.Uses, h.granted) {
+	for _, use := range h.inUse {
 		u, l := h.index.find(use.Resource, use.ID), lists[use.Resource]
 		if u == nil || u.resource == use.Resource || !l.offersAny() {
 			continue

@@ -44,13 +44,19 @@ func newUnits(found []sysfs.Unit) []*unit {
 }
 
 // inventory returns the host's units. If the host cannot be read, the last scan stands: Allocate checks each unit itself.
-func (a *agent) inventory(rescan bool) []*unit {
-	if named := namedIDs(a.state.Classes); rescan || !maps.Equal(named, a.scannedFor) {
-		found, err := a.host.Scan(named)
-		a.note("Cannot scan the host", err)
-		if err == nil {
-			a.found, a.scannedFor = found, named
+func (a *agent) inventory(due due) []*unit {
+	named := namedIDs(a.state.Classes)
+	var known []sysfs.Unit
+	if due != dueScan && maps.Equal(named, a.scannedFor) {
+		if due != dueReview {
+			return newUnits(a.found)
 		}
+		known = a.found
+	}
+	found, err := a.host.Scan(named, known)
+	a.note("Cannot scan the host", err)
+	if err == nil {
+		a.found, a.scannedFor = found, named
 	}
 	return newUnits(a.found)
 }

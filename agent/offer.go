@@ -71,13 +71,13 @@ func (o *offer) current() list {
 }
 
 // serve makes the plugin servers match the lists. A name that has lost its units is served until they have left kubelet's list.
-func (a *agent) serve(lists map[string]list, contested map[string]bool) {
+func (a *agent) serve(lists map[string]list, contested map[string]bool) (lingering bool) {
 	for resource, o := range a.offers {
 		o.mu.Lock()
 		o.list = lists[resource]
 		o.mu.Unlock()
-		if !contested[resource] {
-			o.server.Update(lists[resource].devices())
+		if !contested[resource] && o.server.Update(lists[resource].devices()) {
+			lingering = true
 		}
 		if contested[resource] || o.server.Empty() {
 			o.server.Stop()
@@ -102,6 +102,7 @@ func (a *agent) serve(lists map[string]list, contested map[string]bool) {
 		}, l.devices())
 		a.offers[resource] = o
 	}
+	return lingering
 }
 
 // checkHeard reports whether kubelet has yet to show some name's healthy units. If that lasts, the

@@ -12,6 +12,8 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"runtime/debug"
+	"slices"
 	"sync"
 	"time"
 
@@ -69,7 +71,10 @@ func Run(ctx context.Context, options Options) error {
 	running.Go(func() { a.cluster.Run(ctx) })
 	running.Go(func() { a.nvml.Run(ctx) })
 	running.Go(func() { a.triggers.followKernel(ctx) })
-	running.Go(func() { a.triggers.followDeviceNodes(ctx) })
+	// /dev/vfio shows a vGPU function getting its type, and works in a user namespace, which no uevent reaches.
+	running.Go(func() { a.triggers.followDir(ctx, a.host.VFIODir(), a.triggers.hostChanged) })
+	// Other plugins come and go here, and kubelet rewrites its checkpoint when it gives devices out.
+	running.Go(func() { a.triggers.followDir(ctx, a.pluginDir, a.triggers.poke) })
 	defer a.kubelet.Close()
 	defer func() {
 		for _, o := range a.offers {
@@ -77,9 +82,16 @@ func Run(ctx context.Context, options Options) error {
 		}
 	}()
 
-	for rescan := true; ctx.Err() == nil; {
-		waiting := a.reconcile(ctx, rescan)
-		rescan = a.triggers.next(ctx, waiting)
+	waiting, untidy := false, false
+	for due := dueScan; ctx.Err() == nil; due = a.triggers.next(ctx, waiting) {
+		if due != dueGlance || a.kubelet.UsesChanged(ctx) {
+			waiting = a.reconcile(ctx, due)
+			untidy = untidy || due != dueReview
+		} else if untidy {
+			// The runtime would keep the memory of the last burst for another that may be weeks away.
+			debug.FreeOSMemory()
+			untidy = false
+		}
 	}
 	return nil
 }
@@ -95,7 +107,7 @@ func newAgent(options Options) (*agent, error) {
 	a := &agent{
 		log:       options.Log,
 		pluginDir: filepath.Join(options.KubeletDir, "device-plugins"),
-		triggers:  newTriggers(host.VFIODir(), options.Log),
+		triggers:  newTriggers(options.Log),
 		host:      host,
 		kubelet:   podresources.New(options.KubeletDir),
 		state:     loadState(options.StateDir, host.BootID(), options.Log),
@@ -108,8 +120,8 @@ func newAgent(options Options) (*agent, error) {
 }
 
 // reconcile builds the whole inventory anew and tells kubelet and the API server what has
-// changed. It reports whether some unit waits for a change that only asking kubelet can show.
-func (a *agent) reconcile(ctx context.Context, rescan bool) (waiting bool) {
+// changed. It reports whether some unit waits for a change that raises no event.
+func (a *agent) reconcile(ctx context.Context, due due) (waiting bool) {
 	// 1. What the cluster wants, or else what it last wanted.
 	facts, synced := a.cluster.Facts()
 	if synced {
@@ -117,7 +129,7 @@ func (a *agent) reconcile(ctx context.Context, rescan bool) (waiting bool) {
 	}
 
 	// 2. What the host has.
-	units := a.inventory(rescan)
+	units := a.inventory(due)
 	report := a.nvml.Sync(nvmlRequest(units, a.state.Cordoned))
 	describe(units, report, a.state.VGPUTypes)
 	a.state.Faults.record(report.Faults, a.state.Cordoned)
@@ -134,17 +146,17 @@ func (a *agent) reconcile(ctx context.Context, rescan bool) (waiting bool) {
 	}
 	a.note("Cannot reach kubelet; offering nothing new", err)
 	now := time.Now()
-	h := handover{view: view, viewErr: err, granted: a.grants.pending(view, now), offers: a.offers, aliases: a.state.Aliases}
+	h := handover{view: view, viewErr: err, inUse: slices.Concat(view.Uses, a.grants.pending(view, now)), offers: a.offers, aliases: a.state.Aliases}
 	lists := h.settle(units)
 
 	// 5. Aliases are stored before kubelet hears of them, so that a crash cannot lose one.
 	a.note("Cannot save the state", a.state.save())
-	a.serve(lists, h.contested)
+	lingering := a.serve(lists, h.contested)
 	unheard := err == nil && a.checkHeard(view, units, now)
 
 	// 6. The GPUNode is written only from classes that are current.
 	a.show(units, synced)
-	return h.waiting || unheard
+	return h.waiting || lingering || unheard
 }
 
 // note logs a trouble when it begins or changes, not each time it is met.

@@ -20,7 +20,7 @@ func Scan(ctx context.Context, hostRoot string, gpuClasses []*v1alpha1.GPUClass)
 		return v1alpha1.GPUNodeStatus{}, err
 	}
 	classes := classesAnywhere(gpuClasses)
-	found, err := host.Scan(namedIDs(classes))
+	found, err := host.Scan(namedIDs(classes), nil)
 	if err != nil {
 		return v1alpha1.GPUNodeStatus{}, err
 	}

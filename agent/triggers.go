@@ -26,24 +26,38 @@ const (
 	waitingPoll = time.Second
 	idlePoll    = 10 * time.Second
 
-	// rewatchPeriod is how often a missing /dev/vfio is looked for. /dev itself is too busy to watch.
+	// rewatchPeriod is how often a missing directory is looked for. Its parent may be /dev, which is too busy to watch.
 	rewatchPeriod = 2 * time.Second
 )
 
-// triggers decides when the agent reconciles.
+// due is the work that a trigger calls for.
+type due int
+
+const (
+	// dueGlance asks kubelet whether a pod has ended, and reconciles only if so.
+	dueGlance due = iota
+	dueReconcile
+	// dueReview first reads the host for what may have changed without an event.
+	dueReview
+	// dueScan first reads the host from scratch.
+	dueScan
+)
+
+// triggers decides when the agent works.
 type triggers struct {
-	vfioDir string
-	log     *slog.Logger
+	log *slog.Logger
 
 	wake    chan struct{}
 	changed atomic.Bool
 
 	poll   time.Duration
 	scanAt time.Time
+	// atScan is the work that is due at scanAt.
+	atScan due
 }
 
-func newTriggers(vfioDir string, log *slog.Logger) *triggers {
-	return &triggers{vfioDir: vfioDir, log: log, wake: make(chan struct{}, 1), poll: firstPoll, scanAt: time.Now().Add(scanPeriod)}
+func newTriggers(log *slog.Logger) *triggers {
+	return &triggers{log: log, wake: make(chan struct{}, 1), poll: firstPoll, scanAt: time.Now().Add(scanPeriod), atScan: dueReview}
 }
 
 // poke asks for a reconcile. It may be called from any goroutine.
@@ -60,8 +74,8 @@ func (t *triggers) hostChanged() {
 	t.poke()
 }
 
-// next waits until a reconcile is due, and reports whether that one should read the host.
-func (t *triggers) next(ctx context.Context, waiting bool) (rescan bool) {
+// next waits until some work is due.
+func (t *triggers) next(ctx context.Context, waiting bool) due {
 	if waiting {
 		t.poll = min(t.poll, waitingPoll)
 	}
@@ -79,13 +93,17 @@ func (t *triggers) next(ctx context.Context, waiting bool) (rescan bool) {
 	}
 	switch now := time.Now(); {
 	case t.changed.Swap(false):
-		t.scanAt = now.Add(afterthought)
+		t.scanAt, t.atScan = now.Add(afterthought), dueScan
+		return dueScan
 	case !now.Before(t.scanAt):
-		t.scanAt = now.Add(scanPeriod)
+		work := t.atScan
+		t.scanAt, t.atScan = now.Add(scanPeriod), dueReview
+		return work
+	case t.poll == idlePoll:
+		return dueGlance
 	default:
-		return false
+		return dueReconcile
 	}
-	return true
 }
 
 func (t *triggers) followKernel(ctx context.Context) {
@@ -94,20 +112,19 @@ func (t *triggers) followKernel(ctx context.Context) {
 	}
 }
 
-// followDeviceNodes watches /dev/vfio. It shows a vGPU function getting its type, and works in
-// a user namespace, which no uevent reaches.
-func (t *triggers) followDeviceNodes(ctx context.Context) {
+// followDir calls changed when a file comes or goes in a directory, or the directory itself does.
+func (t *triggers) followDir(ctx context.Context, dir string, changed func()) {
 	watcher, err := fsnotify.NewWatcher()
 	if err != nil {
-		t.log.Warn("Cannot watch /dev/vfio; some changes will take a minute to show", "error", err)
+		t.log.Warn("Cannot watch a directory; some changes will take a minute to show", "dir", dir, "error", err)
 		return
 	}
 	defer func() { _ = watcher.Close() }()
 	for {
 		var rewatch <-chan time.Time
-		if !slices.Contains(watcher.WatchList(), t.vfioDir) {
-			if watcher.Add(t.vfioDir) == nil {
-				t.hostChanged()
+		if !slices.Contains(watcher.WatchList(), dir) {
+			if watcher.Add(dir) == nil {
+				changed()
 			} else {
 				rewatch = time.After(rewatchPeriod)
 			}
@@ -118,11 +135,11 @@ func (t *triggers) followDeviceNodes(ctx context.Context) {
 		case <-rewatch:
 		case event := <-watcher.Events:
 			if event.Has(fsnotify.Create | fsnotify.Remove | fsnotify.Rename) {
-				t.hostChanged()
+				changed()
 			}
 		case <-watcher.Errors:
 			// Events were lost.
-			t.hostChanged()
+			changed()
 		}
 	}
 }

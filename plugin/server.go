@@ -79,11 +79,11 @@ func Serve(config Config, devices []Device) *Server {
 	return s
 }
 
-// Update replaces the list. A device that is left out stays, as unhealthy, until
-// an Update at least 30 seconds later. kubelet hears only of real changes.
-func (s *Server) Update(devices []Device) { s.update(devices, time.Now()) }
+// Update replaces the list. A device that is left out stays, as unhealthy, until an Update at least
+// 30 seconds later; lingering is true while there is one. kubelet hears only of real changes.
+func (s *Server) Update(devices []Device) (lingering bool) { return s.update(devices, time.Now()) }
 
-func (s *Server) update(devices []Device, now time.Time) {
+func (s *Server) update(devices []Device, now time.Time) (lingering bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	next := make(map[string]Device, len(devices))
@@ -110,6 +110,7 @@ func (s *Server) update(devices []Device, now time.Time) {
 		close(s.changed)
 		s.changed = make(chan struct{})
 	}
+	return len(s.goneAt) > 0
 }
 
 // Lists reports whether an ID is in the list, healthy or not.

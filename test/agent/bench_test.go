@@ -37,7 +37,7 @@ func manyVGPUs(h *host.Host) {
 // BenchmarkIdleDaemon measures the real program over one period of its slowest timer, with half
 // of its units in use. Beside it stand the 3,000 devices that KubeVirt registers on every node.
 func BenchmarkIdleDaemon(b *testing.B) {
-	const settling, period = 20 * time.Second, time.Minute
+	const settling, period = 30 * time.Second, time.Minute
 	for _, c := range []struct {
 		name  string
 		shape host.Shape

@@ -63,7 +63,7 @@ var vgpuHosts = map[string]host.Shape{
 		h.Mkdir(h.VF(card, host.Function{Address: "0000:41:00.5", ID: "10de:20b5", Group: 75, Driver: "nvidia"}) + "/mdev_supported_types")
 		uuid := h.MDev(vf, host.VGPUType{ID: 699, Name: "GRID A100D-80C"}, 90)
 		h.Offered[uuid] = host.Offer{Group: 90, Type: v1alpha1.UnitMDev, Profile: "A100D-80C", PCIID: "10de:20b5", NUMA: new(1)}
-		h.Withheld = map[string]string{card: "2 virtual functions", vf: "hosts 1 mdev", "0000:41:00.5": "has no mdev"}
+		h.Withheld = map[string]string{card: "virtual functions enabled (2)", vf: "hosts mdevs (1)", "0000:41:00.5": "has no mdev"}
 	},
 	"an mdev whose parent is not PCI": func(h *host.Host) {
 		h.Platform("mtty")
@@ -102,7 +102,7 @@ var vgpuHosts = map[string]host.Shape{
 		h.PCI(host.Function{Address: card, ID: "8086:56c0", Group: 30})
 		h.VF(card, host.Function{Address: sibling, ID: "8086:56c0", Group: 31, Driver: "xe-vfio-pci"})
 		h.Offered[sibling] = host.Offer{Group: 31, Type: v1alpha1.UnitVF}
-		h.Withheld[card] = "1 virtual function"
+		h.Withheld[card] = "virtual functions enabled (1)"
 	},
 	"a full card is named by its twin": func(h *host.Host) {
 		h.PCI(host.Function{Address: card, ID: "10de:26b9", Group: 30, Driver: "nvidia"})

@@ -85,10 +85,10 @@ var startAPI = sync.OnceValue(func() (err error) {
 	return cluster.Create(ctx, api, objects...)
 })
 
-// binary builds the real program.
+// binary builds the real program, as the Makefile does.
 var binary = sync.OnceValues(func() (string, error) {
 	path := filepath.Join(scratch, "gpuberth-agent")
-	if output, err := exec.Command("go", "build", "-o", path, cluster.Repository("cmd", "gpuberth-agent")).CombinedOutput(); err != nil {
+	if output, err := exec.Command("go", "build", "-tags", "grpcnotrace", "-o", path, cluster.Repository("cmd", "gpuberth-agent")).CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building the agent: %w\n%s", err, output)
 	}
 	return path, nil

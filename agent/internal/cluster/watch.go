@@ -11,6 +11,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -136,6 +137,10 @@ func (c *Client) Run(ctx context.Context) {
 	for _, informer := range c.informers {
 		running.Go(func() { informer.RunWithContext(ctx) })
 	}
+	late := time.AfterFunc(10*time.Second, func() {
+		c.log.Warn("The API server has not listed GPUClasses, GPUNodes and the Node yet; serving the last known classes")
+	})
+	defer late.Stop()
 	for _, informer := range c.informers {
 		select {
 		case <-informer.HasSyncedChecker().Done():
@@ -143,8 +148,10 @@ func (c *Client) Run(ctx context.Context) {
 			return
 		}
 	}
+	late.Stop()
 	c.log.Info("Read the classes from the API server")
 	c.synced.Store(true)
+	c.markStale()
 	c.changed()
 	c.keepPublished(ctx)
 }

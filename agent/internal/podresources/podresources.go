@@ -3,6 +3,7 @@
 package podresources
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -34,6 +35,7 @@ type Use struct {
 
 // View is what kubelet knows.
 type View struct {
+	// Uses keep their order from one view to the next.
 	Uses []Use
 	// Allocatable holds the IDs of the healthy devices, used or not, by resource name.
 	Allocatable map[string][]string
@@ -104,6 +106,18 @@ func (c *Client) withUnconfirmed(view View, ours func(string) bool) View {
 	return view
 }
 
+// UsesChanged reports whether pods have other devices than at the last Read, or that cannot be told.
+// It costs a fraction of Read, which also lists KubeVirt's thousands of devices.
+func (c *Client) UsesChanged(ctx context.Context) bool {
+	if c.conn == nil {
+		return true
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	uses, err := c.uses(ctx)
+	return err != nil || !slices.Equal(uses, c.last.Uses)
+}
+
 func (c *Client) ask(ctx context.Context) (os.FileInfo, View, error) {
 	socket, err := os.Stat(c.path)
 	if err != nil {
@@ -119,8 +133,12 @@ func (c *Client) ask(ctx context.Context) (os.FileInfo, View, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	view, err := list(ctx, api.NewPodResourcesListerClient(c.conn))
-	if err != nil {
+	var view View
+	if view.Allocatable, err = c.allocatable(ctx); err != nil {
+		return nil, View{}, err
+	}
+	// The pods come last, so as not to miss a device that a plugin gave out just before it exited.
+	if view.Uses, err = c.uses(ctx); err != nil {
 		return nil, View{}, err
 	}
 	if after, err := os.Stat(c.path); err != nil || !sameSocket(after, socket) {
@@ -129,28 +147,30 @@ func (c *Client) ask(ctx context.Context) (os.FileInfo, View, error) {
 	return socket, view, nil
 }
 
-// list asks for the pods last, so that it cannot miss a device that a plugin gave out just before it exited.
-func list(ctx context.Context, lister api.PodResourcesListerClient) (View, error) {
-	allocatable, err := lister.GetAllocatableResources(ctx, &api.AllocatableResourcesRequest{})
-	if err != nil {
-		return View{}, err
+func (c *Client) allocatable(ctx context.Context) (map[string][]string, error) {
+	response, err := api.NewPodResourcesListerClient(c.conn).GetAllocatableResources(ctx, &api.AllocatableResourcesRequest{})
+	ids := map[string][]string{}
+	for _, devices := range response.GetDevices() {
+		ids[devices.ResourceName] = append(ids[devices.ResourceName], devices.DeviceIds...)
 	}
-	pods, err := lister.List(ctx, &api.ListPodResourcesRequest{})
-	if err != nil {
-		return View{}, err
-	}
-	view := View{Allocatable: map[string][]string{}}
-	for _, devices := range allocatable.Devices {
-		view.Allocatable[devices.ResourceName] = append(view.Allocatable[devices.ResourceName], devices.DeviceIds...)
-	}
-	for _, pod := range pods.PodResources {
+	return ids, err
+}
+
+func (c *Client) uses(ctx context.Context) ([]Use, error) {
+	response, err := api.NewPodResourcesListerClient(c.conn).List(ctx, &api.ListPodResourcesRequest{})
+	var uses []Use
+	for _, pod := range response.GetPodResources() {
 		for _, container := range pod.Containers {
 			for _, devices := range container.Devices {
 				for _, id := range devices.DeviceIds {
-					view.Uses = append(view.Uses, Use{devices.ResourceName, id, v1alpha1.PodReference{Namespace: pod.Namespace, Pod: pod.Name}})
+					uses = append(uses, Use{devices.ResourceName, id, v1alpha1.PodReference{Namespace: pod.Namespace, Pod: pod.Name}})
 				}
 			}
 		}
 	}
-	return view, nil
+	// kubelet's order varies from call to call.
+	slices.SortFunc(uses, func(a, b Use) int {
+		return cmp.Or(cmp.Compare(a.ID, b.ID), cmp.Compare(a.Resource, b.Resource), cmp.Compare(a.Pod.Namespace, b.Pod.Namespace), cmp.Compare(a.Pod.Pod, b.Pod.Pod))
+	})
+	return uses, err
 }

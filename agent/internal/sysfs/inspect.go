@@ -39,7 +39,7 @@ func (h Host) Confirm(units []*Unit) ([]string, error) {
 	shared := h.readShared()
 	var nodes []string
 	for _, found := range units {
-		now := Unit{Unit: v1alpha1.Unit{ID: found.ID, Type: found.Type, PCIID: found.PCIID, Healthy: true}, dir: found.dir}
+		now := found.identity()
 		h.inspect(&now, shared)
 		switch {
 		case !now.Healthy && !h.exists(now.dir):
@@ -108,7 +108,7 @@ func (h Host) inspectFunction(u *Unit) {
 	if u.Type == v1alpha1.UnitVF {
 		h.inspectVF(u)
 	} else if count, _ := readAs(h, u.dir+"/sriov_numvfs", parseNumber); count > 0 {
-		u.Withhold(reasonHostsVGPUs, "has %d virtual functions enabled, which are offered in its place", count)
+		u.Withhold(reasonHostsVGPUs, "has virtual functions enabled (%d), which are offered in its place", count)
 	}
 	switch {
 	case strings.Index(u.ID, ":") != len("0000"):

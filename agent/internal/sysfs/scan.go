@@ -44,7 +44,10 @@ func (h Host) BootID() string {
 
 // Scan lists, by ID, every mdev, every GPU, and every other function whose vendor:device is named.
 // Trouble with one device withholds that unit. It fails only if a whole bus cannot be listed.
-func (h Host) Scan(named map[string]bool) ([]Unit, error) {
+//
+// known may be an earlier result for the same IDs, if no device has come or gone since. What never
+// changes about its healthy units is then not read again, which is more than half of the work.
+func (h Host) Scan(named map[string]bool, known []Unit) ([]Unit, error) {
 	functions, err := h.listBus(pciDevices)
 	if err != nil {
 		return nil, err
@@ -53,15 +56,20 @@ func (h Host) Scan(named map[string]bool) ([]Unit, error) {
 	if err != nil {
 		return nil, err
 	}
-	var units []Unit
+	units := make([]Unit, 0, len(known))
 	for _, address := range functions {
-		if u, wanted := h.identifyFunction(address, named); wanted {
+		if u, ok := recall(known, address); ok {
+			units = append(units, u)
+		} else if u, wanted := h.identifyFunction(address, named); wanted {
 			units = append(units, u)
 		}
 	}
 	mdevsOn := map[string]int{}
 	for _, uuid := range mdevs {
-		u := h.identifyMDev(uuid)
+		u, ok := recall(known, uuid)
+		if !ok {
+			u = h.identifyMDev(uuid)
+		}
 		mdevsOn[u.Parent]++
 		units = append(units, u)
 	}
@@ -69,7 +77,7 @@ func (h Host) Scan(named map[string]bool) ([]Unit, error) {
 	for i := range units {
 		u := &units[i]
 		if n := mdevsOn[u.ID]; n > 0 {
-			u.Withhold(reasonHostsVGPUs, "hosts %d mdevs, which are offered in its place", n)
+			u.Withhold(reasonHostsVGPUs, "hosts mdevs (%d), which are offered in its place", n)
 		}
 		h.inspect(u, shared)
 	}
@@ -79,6 +87,14 @@ func (h Host) Scan(named map[string]bool) ([]Unit, error) {
 	h.nameVGPUTypes(units)
 	onePerGroup(units, named)
 	return units, nil
+}
+
+func recall(known []Unit, id string) (Unit, bool) {
+	i, ok := slices.BinarySearchFunc(known, id, func(u Unit, id string) int { return cmp.Compare(u.ID, id) })
+	if !ok || !known[i].Healthy {
+		return Unit{}, false
+	}
+	return known[i].identity(), true
 }
 
 // listBus lists a bus's devices. A bus is absent until its module loads.

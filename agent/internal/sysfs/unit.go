@@ -44,6 +44,14 @@ type Unit struct {
 	gpu bool
 }
 
+// identity returns what never changes about a unit, ready to be inspected.
+func (u *Unit) identity() Unit {
+	return Unit{
+		Unit:   v1alpha1.Unit{ID: u.ID, Type: u.Type, PCIID: u.PCIID, Card: u.Card, NUMANode: u.NUMANode, Healthy: true},
+		Parent: u.Parent, Upstream: u.Upstream, dir: u.dir, gpu: u.gpu,
+	}
+}
+
 // Withhold marks the unit as unusable. The first reason stands.
 func (u *Unit) Withhold(reason, format string, args ...any) {
 	if u.Healthy {
