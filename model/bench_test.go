@@ -97,7 +97,8 @@ func BenchmarkScale(b *testing.B) {
 		for b.Loop() {
 			before := heapInUse()
 			fresh := large.rebuilt()
-			for fresh.Plan(large.now).Wake.Equal(large.now) { //nolint:revive // Planning is the work.
+			for more := true; more; {
+				more = fresh.Plan(large.now).Wake.Equal(large.now)
 			}
 			grown = heapInUse() - before
 			runtime.KeepAlive(fresh)

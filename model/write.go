@@ -123,6 +123,10 @@ func (c *cycle) setStatus(d *device, status *v1alpha1.GPUDeviceStatus) {
 	}
 	conditions.refuse(v1alpha1.ConditionStartable, waiting)
 	c.setNodeAvailable(d, conditions)
+
+	// Tables show the first that is False, so the one that says most comes first.
+	order := []string{v1alpha1.ConditionReady, v1alpha1.ConditionStartable, v1alpha1.ConditionNodeAvailable}
+	slices.SortStableFunc(status.Conditions, func(a, b metav1.Condition) int { return slices.Index(order, a.Type) - slices.Index(order, b.Type) })
 }
 
 // startRefusal returns why the oldest VM that waits for a device does.

@@ -11,6 +11,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	"github.com/gpuberth/gpuberth/model"
 )
@@ -55,7 +56,7 @@ func (s *Store) Put(obj model.Object) {
 	if obj.GetUID() == "" {
 		obj.SetUID(types.UID("uid-" + obj.GetResourceVersion()))
 	}
-	if obj.GetDeletionTimestamp() != nil && len(obj.GetFinalizers()) == 0 && obj.GetDeletionGracePeriodSeconds() == nil {
+	if obj.GetDeletionTimestamp() != nil && len(obj.GetFinalizers()) == 0 && ptr.Deref(obj.GetDeletionGracePeriodSeconds(), 0) == 0 {
 		s.Remove(obj)
 		return
 	}

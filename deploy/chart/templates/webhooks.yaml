@@ -27,11 +27,13 @@ webhooks:
   rules:
   - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
   matchConditions:
+  # A launcher has its VMI's references, even if its class is too new to be in the list.
   # An extended resource is always among a container's limits.
   - name: uses-gpuberth
     expression: >-
       (has(object.metadata.annotations) &&
-      ['gpuberth.io/vmi', 'gpuberth.io/node', 'gpuberth.io/pinned-at'].exists(a, a in object.metadata.annotations)) ||
+      ['gpuberth.io/references', 'gpuberth.io/vmi', 'gpuberth.io/node', 'gpuberth.io/pinned-at']
+      .exists(a, a in object.metadata.annotations)) ||
       (has(object.spec) &&
       ((has(object.spec.containers) ? object.spec.containers : []) + (has(object.spec.initContainers) ? object.spec.initContainers : []))
       .exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(name,
