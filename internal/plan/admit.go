@@ -1,0 +1,209 @@
+package plan
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	resourcehelper "k8s.io/component-helpers/resource"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/internal/plan/internal/launcher"
+	"github.com/gpuberth/gpuberth/model"
+	"github.com/gpuberth/gpuberth/naming"
+)
+
+func (p *planner) prepareAdmission() {
+	p.admission, p.platform.Known = model.New(p.options.Options), sets.Set[string]{}
+	for _, obj := range p.everything() {
+		switch obj := obj.(type) {
+		case *corev1.Pod, *vmi:
+		case *corev1.Node:
+			for label := range obj.Labels {
+				p.platform.Known.Insert(label)
+			}
+			for name := range obj.Status.Allocatable {
+				p.platform.Known.Insert(string(name))
+			}
+		case *virtv1.KubeVirt:
+			p.platform.Config = obj.Spec.Configuration
+			p.admission.Set(obj)
+		case *v1alpha1.GPUDevice:
+			p.admission.Set(obj.DeepCopy()) // The original may yet be attached.
+		default:
+			p.admission.Set(obj)
+		}
+	}
+	p.gated = p.admission.NamesToGate()
+}
+
+func isGated(pod *corev1.Pod) bool {
+	return slices.Contains(pod.Spec.SchedulingGates, corev1.PodSchedulingGate{Name: naming.Gate})
+}
+
+// nodeOf returns where a pod runs or is pinned, or "".
+func nodeOf(pod *corev1.Pod) string {
+	if isGated(pod) {
+		return ""
+	}
+	return cmp.Or(pod.Spec.NodeName, pod.Annotations[naming.NodeAnnotation])
+}
+
+func requestsOf(pod *corev1.Pod) corev1.ResourceList {
+	return resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})
+}
+
+// needsGate stands for the pod webhook's match condition.
+func (p *planner) needsGate(pod *corev1.Pod) bool {
+	for name := range requestsOf(pod) {
+		if strings.HasPrefix(string(name), naming.ClassPrefix) || slices.Contains(p.gated, name) {
+			return true
+		}
+	}
+	return pod.Annotations[naming.ReferencesAnnotation] != "" && pod.Annotations[naming.VMIAnnotation] != ""
+}
+
+// admitPods puts to the webhook the pods that neither it nor the scheduler has seen.
+func (p *planner) admitPods() {
+	for _, pod := range list[*corev1.Pod](p.Input) {
+		considered := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodScheduled })
+		stored := p.live && !p.fresh.Has(pod.UID)
+		if !stored && !considered && !isGated(pod) && nodeOf(pod) == "" && !p.admitPod(pod) {
+			p.remove(pod)
+		}
+	}
+}
+
+// admitPod reports whether the pod is at the gate. One that asks for no class
+// is kube-scheduler's alone to place, and the plan leaves it out.
+func (p *planner) admitPod(pod *corev1.Pod) bool {
+	if !p.needsGate(pod) {
+		return false
+	}
+	subject := subjectOf(pod)
+	refusal := p.admission.AdmitPod(pod, pod.Annotations[naming.VMIAnnotation] != "")
+	p.refuse(subject, refusal)
+	return refusal == nil
+}
+
+// completeVMI brings a VMI of the input to where KubeVirt and admission would have: resolved, and with a pod.
+func (p *planner) completeVMI(instance *vmi) {
+	if instance.IsFinal() {
+		return
+	}
+	node, pods := p.hostOf(instance), p.podsOf[instance.UID]
+	switch {
+	case admitted(instance):
+	case node == "" && !slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return isGated(pod) && !namesUs(instance) }):
+		if refusal := p.admission.AdmitVMI(instance); refusal != nil {
+			p.refuse(identity{vmiKind, keyOf(instance)}, refusal)
+			p.end(instance)
+			return
+		}
+	case node != "" && namesUs(instance):
+		// It runs, so a refusal comes too late.
+		if p.admission.AdmitVMI(instance) == nil {
+			p.attachDevices(instance, node)
+		}
+	}
+	if len(pods) == 0 && instance.DeletionTimestamp == nil {
+		pods = []*corev1.Pod{p.newPod(instance)}
+		p.podsOf[instance.UID] = pods
+		p.add(pods[0])
+	}
+	for _, pod := range pods {
+		if admitted(instance) {
+			supply(&pod.Annotations, naming.ReferencesAnnotation, instance.Annotations[naming.ReferencesAnnotation])
+		}
+		if p.fresh.Has(pod.UID) && !isGated(pod) && nodeOf(pod) == "" {
+			pod.Spec.NodeName = node
+		}
+	}
+}
+
+// namesUs reports whether a VMI names a class or a device. No cluster holds such a one unresolved.
+func namesUs(instance *vmi) bool {
+	return slices.ContainsFunc(launcher.DeviceNames(&instance.Spec), func(name string) bool {
+		return strings.Contains(strings.ToLower(name), naming.ClassPrefix)
+	})
+}
+
+// hostOf returns the node of a VMI that is past the gate, or "".
+func (p *planner) hostOf(instance *vmi) string {
+	node, pods := instance.Status.NodeName, p.podsOf[instance.UID]
+	for _, pod := range pods {
+		node = cmp.Or(node, nodeOf(pod))
+	}
+	starting := instance.Status.Phase == virtv1.Pending || instance.IsScheduling() || slices.ContainsFunc(pods, isGated)
+	if devices := p.attached[instance.UID]; len(devices) > 0 && !starting {
+		node = cmp.Or(node, devices[0].Status.NodeName)
+	}
+	return node
+}
+
+func (p *planner) newPod(instance *vmi) *corev1.Pod {
+	pod := p.platform.Pod(instance)
+	pod.CreationTimestamp = metav1.NewTime(p.seen)
+	p.identify(pod)
+	// What a template says of these is a forgery.
+	delete(pod.Annotations, naming.NodeAnnotation)
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, naming.VMIAnnotation, string(instance.UID))
+	return pod
+}
+
+// attachDevices gives a running VMI the devices that it must have, and that the input leaves out.
+func (p *planner) attachDevices(instance *vmi, node string) {
+	var references []struct {
+		Device, Class string
+		Count         int32
+	}
+	_ = json.Unmarshal([]byte(instance.Annotations[naming.ReferencesAnnotation]), &references) // AdmitVMI has just written it.
+	others := slices.Clone(p.attached[instance.UID])
+	for _, ref := range references {
+		others = slices.DeleteFunc(others, func(d *v1alpha1.GPUDevice) bool { return d.Name == ref.Device })
+	}
+	for _, ref := range references {
+		device := get[*v1alpha1.GPUDevice](p.Input, instance.Namespace, ref.Device)
+		if device == nil && !slices.ContainsFunc(others, func(d *v1alpha1.GPUDevice) bool { return d.Spec.ClassName == ref.Class }) {
+			device = p.templateDevice(instance, ref.Class, ref.Count)
+		}
+		if device != nil && device.Status.AttachedTo == nil {
+			device.Status.Phase, device.Status.NodeName = v1alpha1.PhaseAttached, node
+			device.Status.AttachedTo = &v1alpha1.Attachment{Name: instance.Name, UID: instance.UID}
+		}
+	}
+}
+
+// templateDevice finds or makes the device for a running VMI's entries of a class.
+func (p *planner) templateDevice(instance *vmi, class string, count int32) *v1alpha1.GPUDevice {
+	for n := 0; ; n++ {
+		name := naming.TemplateDevice(instance.Name, n)
+		device := get[*v1alpha1.GPUDevice](p.Input, instance.Namespace, name)
+		if device == nil {
+			// Whether it outlasts the VMI is the model's to say, and only one that a VM owns can.
+			owner := controllerOf(instance)
+			if owner.Kind != vmKind {
+				owner = *metav1.NewControllerRef(instance, virtv1.VirtualMachineInstanceGroupVersionKind)
+			}
+			device = &v1alpha1.GPUDevice{
+				ObjectMeta: metav1.ObjectMeta{
+					Namespace: instance.Namespace, Name: name, CreationTimestamp: instance.CreationTimestamp,
+					Labels:          map[string]string{naming.TemplateLabel: "true"},
+					OwnerReferences: []metav1.OwnerReference{owner},
+				},
+				Spec: v1alpha1.GPUDeviceSpec{ClassName: class, Count: &count},
+			}
+			p.identify(device)
+			p.add(device)
+			return device
+		}
+		if controllerOf(device).Name == instance.Name && device.Spec.ClassName == class && *device.Spec.Count == count {
+			return device
+		}
+	}
+}

@@ -1,0 +1,142 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/internal/plan/internal/launcher"
+	"github.com/gpuberth/gpuberth/model"
+	"github.com/gpuberth/gpuberth/naming"
+)
+
+// gaps names, as namespace/name, what the plan had to guess about. Each list becomes one note.
+type gaps struct {
+	presumedVMIs, endedVMIs, presumedVMs, unattached, claims, instancetypes, notRestarted []string
+}
+
+func (p *planner) noteGaps() {
+	for _, gap := range []struct {
+		what  string
+		names []string
+	}{
+		{"these VMIs are not in the input, and are taken to exist", p.gaps.presumedVMIs},
+		{"these VMIs have devices but are not in the input, so they count as gone", p.gaps.endedVMIs},
+		{"these VMs are not in the input, and are taken to go on holding their devices", p.gaps.presumedVMs},
+		{"these devices are Attached to no VMI, so they count as idle", p.gaps.unattached},
+		{"the input does not say where these claims' volumes are, so they are taken to reach every node", p.gaps.claims},
+		{"the instance types of these VMs are not in the input, so any GPUs in those are not planned", p.gaps.instancetypes},
+		{"these evicted VMIs have no VM in the input that would start them again", p.gaps.notRestarted},
+	} {
+		const shown = 5
+		slices.Sort(gap.names)
+		switch names := slices.Compact(gap.names); {
+		case len(names) > shown:
+			p.note("%s: %s and %d more", gap.what, strings.Join(names[:shown], ", "), len(names)-shown)
+		case len(names) > 0:
+			p.note("%s: %s", gap.what, strings.Join(names, ", "))
+		}
+	}
+}
+
+// noteMissingKinds speaks up where files lack a kind that every cluster has.
+func (p *planner) noteMissingKinds() {
+	if omits[*v1alpha1.GPUClass](p.Input) {
+		p.note("the input has no GPUClass")
+	}
+	if omits[*corev1.Node](p.Input) {
+		p.note("the input has no Node, so nothing can bind, and devices that were on one are Lost")
+	}
+	if !slices.ContainsFunc(p.everything(), func(obj model.Object) bool { return obj.GetResourceVersion() != "" }) {
+		return
+	}
+	if omits[*corev1.Pod](p.Input) {
+		p.note("the dump has no Pod, so only VMs and devices take up the nodes")
+	}
+	if omits[*corev1.Namespace](p.Input) && !omits[*v1alpha1.GPUBudget](p.Input) {
+		p.note("the dump has no Namespace, so no budget reaches a namespace through the label %s", naming.ParentLabel)
+	}
+}
+
+// presumeOwners adds the VMs and VMIs that files speak of and leave out. To the
+// model they would be gone, and the GPUs under a running VM would look free.
+func (p *planner) presumeOwners() {
+	noVMs, noVMIs, noPods := omits[*vm](p.Input), omits[*vmi](p.Input), omits[*corev1.Pod](p.Input)
+	devices := list[*v1alpha1.GPUDevice](p.Input)
+	for _, device := range devices {
+		if owner := virtualOwner(device); noVMs && owner != nil && owner.Kind == vmKind && device.DeletionTimestamp == nil {
+			p.presumeVM(device.Namespace, owner)
+		}
+	}
+	for _, pod := range list[*corev1.Pod](p.Input) {
+		launches := pod.Annotations[naming.VMIAnnotation] != "" && pod.DeletionTimestamp == nil && !finished(pod)
+		if owner := virtualOwner(pod); noVMIs && launches && owner != nil && owner.Kind == vmiKind {
+			p.presumeVMI(pod, owner.Name, owner.UID)
+		}
+	}
+	for _, device := range devices {
+		// Only the binder writes conditions.
+		partialDump := noVMIs && noPods && len(device.Status.Conditions) > 0
+		to, owner := device.Status.AttachedTo, virtualOwner(device)
+		switch {
+		case to != nil && (to.UID == "" || partialDump) && p.mayRun(device.Namespace, to.Name):
+			p.presumeVMI(device, to.Name, to.UID)
+		case to != nil && !p.live && get[*vmi](p.Input, device.Namespace, to.Name) == nil:
+			p.gaps.endedVMIs = append(p.gaps.endedVMIs, device.Namespace+"/"+to.Name)
+		case to == nil && partialDump && owner != nil && owner.Kind == vmiKind && p.mayRun(device.Namespace, owner.Name):
+			p.presumeVMI(device, owner.Name, owner.UID)
+		}
+	}
+}
+
+func finished(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+// mayRun reports whether nothing in the input says that a VM is stopped.
+func (p *planner) mayRun(namespace, name string) bool {
+	machine := get[*vm](p.Input, namespace, name)
+	if machine == nil || machine.Status.Created || p.presumed.Has(machine.UID) {
+		return true
+	}
+	return machine.Status.PrintableStatus == "" && !halted(machine)
+}
+
+func (p *planner) presumeVM(namespace string, owner *metav1.OwnerReference) {
+	if get[*vm](p.Input, namespace, owner.Name) != nil {
+		return
+	}
+	machine := &vm{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: owner.Name, UID: owner.UID}}
+	machine.Spec.Template = &virtv1.VirtualMachineInstanceTemplateSpec{
+		ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{naming.HoldAnnotation: "true"}},
+	}
+	p.identify(machine)
+	p.add(machine)
+	p.presumed.Insert(machine.UID)
+	p.gaps.presumedVMs = append(p.gaps.presumedVMs, fmt.Sprint(keyOf(machine)))
+}
+
+// presumeVMI makes a VMI that is as old as the pod or the device that speaks of it.
+func (p *planner) presumeVMI(witness model.Object, name string, uid types.UID) {
+	namespace := witness.GetNamespace()
+	if get[*vmi](p.Input, namespace, name) != nil {
+		return
+	}
+	instance := &vmi{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}}
+	if machine := get[*vm](p.Input, namespace, name); machine != nil && machine.Spec.Template != nil {
+		instance = launcher.VMI(machine, p.instancetypeOf(machine))
+	}
+	if _, isPod := witness.(*corev1.Pod); isPod {
+		metav1.SetMetaDataAnnotation(&instance.ObjectMeta, naming.ReferencesAnnotation, witness.GetAnnotations()[naming.ReferencesAnnotation])
+	}
+	instance.UID, instance.CreationTimestamp = uid, witness.GetCreationTimestamp()
+	p.identify(instance)
+	p.add(instance)
+	p.gaps.presumedVMIs = append(p.gaps.presumedVMIs, fmt.Sprint(keyOf(instance)))
+}
