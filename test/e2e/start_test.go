@@ -68,14 +68,21 @@ func TestGPUNodeSaysWhoUsesEachUnit(t *testing.T) {
 	r := rig.Use(t)
 	vm := rig.VM(ns, "train", rig.Class("h100", 2))
 	r.Create(vm)
-	vmi, pod := r.Running(vm), r.Launcher(vm)
+	awaitUsers(r, "gpu-1", r.Running(vm))
+	r.StopVM(vm)
+	awaitUsers(r, "gpu-1")
+}
 
+// awaitUsers waits until a GPUNode shows exactly these VMIs' units as used, each by its launcher.
+func awaitUsers(r *rig.Test, node string, vmis ...*kubevirtv1.VirtualMachineInstance) {
 	want := map[string]v1alpha1.PodReference{}
-	for _, address := range rig.Addresses(vmi) {
-		want[address] = v1alpha1.PodReference{Namespace: ns, Pod: pod.Name}
+	for _, vmi := range vmis {
+		for _, address := range rig.Addresses(vmi) {
+			want[address] = v1alpha1.PodReference{Namespace: ns, Pod: r.Launcher(vmi).Name}
+		}
 	}
-	inventory := &v1alpha1.GPUNode{ObjectMeta: metav1.ObjectMeta{Name: vmi.Status.NodeName}}
-	r.Until("the agent to name the pod", inventory, func() bool {
+	inventory := &v1alpha1.GPUNode{ObjectMeta: metav1.ObjectMeta{Name: node}}
+	r.Until(fmt.Sprint("the users to be ", want), inventory, func() bool {
 		used := map[string]v1alpha1.PodReference{}
 		for _, unit := range inventory.Status.Units {
 			if unit.UsedBy != nil {

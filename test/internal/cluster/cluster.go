@@ -5,6 +5,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
@@ -22,8 +23,14 @@ import (
 )
 
 // Patience bounds every wait. It is reached only when something is broken, so
-// it is sized for a heavily loaded machine.
-const Patience = 3 * time.Minute
+// it is sized for a heavily loaded machine. GPUBERTH_PATIENCE overrides it.
+var Patience = func() time.Duration {
+	patience, err := time.ParseDuration(cmp.Or(os.Getenv("GPUBERTH_PATIENCE"), "3m"))
+	if err != nil {
+		panic(fmt.Errorf("GPUBERTH_PATIENCE must be a duration such as 30s: %w", err))
+	}
+	return patience
+}()
 
 // Options adapts a cluster to real kubelets. The zero value needs no root.
 type Options struct {

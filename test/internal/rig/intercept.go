@@ -13,6 +13,7 @@ import (
 	"net/url"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	"k8s.io/client-go/kubernetes/scheme"
@@ -30,8 +31,8 @@ type Request struct {
 
 // An Interceptor decides the fate of a write. Forward sends it on, whether or
 // not its sender still lives, and returns the HTTP status. The binder gets its
-// answer when the interceptor returns: 504 if the write was not forwarded.
-// Interceptors run concurrently.
+// answer when the interceptor returns: 504 if the write has not been forwarded,
+// which it still can be. Interceptors run concurrently.
 type Interceptor func(request Request, forward func() int)
 
 // Intercept puts an interceptor before every binder's writes but those of the lease. Nil removes it.
@@ -90,19 +91,26 @@ func (b *Binder) relayWrite(upstream http.Handler, w http.ResponseWriter, reques
 		}
 	}
 
-	answer := &httptest.ResponseRecorder{Code: http.StatusGatewayTimeout, Body: &bytes.Buffer{}}
+	detached := request.Clone(context.Background())
+	detached.Body = io.NopCloser(bytes.NewReader(body))
+	var answered atomic.Pointer[httptest.ResponseRecorder]
 	forward := func() int {
 		ctx, cancel := context.WithTimeout(context.Background(), cluster.Patience)
 		defer cancel()
-		detached := request.Clone(ctx)
-		detached.Body = io.NopCloser(bytes.NewReader(body))
-		upstream.ServeHTTP(answer, detached)
+		answer := httptest.NewRecorder()
+		upstream.ServeHTTP(answer, detached.WithContext(ctx))
+		answered.Store(answer)
 		return answer.Code
 	}
 	if intercept == nil {
 		forward()
 	} else {
 		intercept(Request{From: b, Method: request.Method, Path: request.URL.Path, Body: body}, forward)
+	}
+	answer := answered.Load()
+	if answer == nil {
+		w.WriteHeader(http.StatusGatewayTimeout)
+		return
 	}
 	maps.Copy(w.Header(), answer.Header())
 	w.WriteHeader(answer.Code)
