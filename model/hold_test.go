@@ -240,3 +240,20 @@ func TestATenantsFinalizerKeepsNoUnits(t *testing.T) {
 	assert.Equal(t, "n1", w.nodeOf("vm"))
 	assert.Equal(t, int64(1), w.FreeOnNode("n1", "h100"))
 }
+
+func TestAResizeIsNoShortageForTheNeighbours(t *testing.T) {
+	w := newWorld(t)
+	w.node("n1", 8)
+	w.run("vm", h100s(2), holding)
+	w.stop("vm")
+	w.device(acme, "neighbour", "h100", 4)
+	w.settle()
+	version := w.getDevice("neighbour").ResourceVersion
+	w.editVM("vm", h100s(4))
+	w.begin("vm")
+	for len(w.step()) > 0 {
+		w.now = w.now.Add(10 * time.Minute)
+	}
+	assert.Equal(t, "n1", w.nodeOf("vm"))
+	assert.Equal(t, version, w.getDevice("neighbour").ResourceVersion)
+}

@@ -1,13 +1,13 @@
 package model
 
 import (
-	"cmp"
-	"maps"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 )
@@ -77,67 +77,83 @@ func stays(d *device) bool {
 	return d.class != nil && d.class.obj.Spec.OnCordon == v1alpha1.CordonStay
 }
 
-// trackShortage notes since when a ready node has had fewer units than are
-// booked on it. It returns the devices that have not fitted for the whole grace.
+// trackShortage notes since when a ready node has had too few units for its
+// devices. It returns those that have not fitted for the whole grace.
 func (c *cycle) trackShortage(n *node) []*device {
-	var since map[corev1.ResourceName]time.Time
-	var overdue []*device
+	resources := sets.Set[corev1.ResourceName]{}
 	for d := range c.devicesOn[n.name] {
-		if !n.ready || d.class == nil || !d.occupies(n.name) || c.spare(n, d.class.resource) >= 0 {
+		if n.ready && d.class != nil {
+			resources.Insert(d.class.resource)
+		}
+	}
+	since := map[corev1.ResourceName]time.Time{}
+	var overdue []*device
+	for resource := range resources {
+		unfit := c.unfit(n, resource)
+		if len(unfit) == 0 {
 			continue
 		}
-		resource := d.class.resource
-		began, known := since[resource]
-		if !known {
-			began = cmp.Or(n.shortSince[resource], c.now)
+		if since[resource] = n.shortSince[resource]; since[resource].IsZero() {
+			since[resource] = c.shortageBegan(n, resource)
 		}
-		// The condition carries the timer over a restart of the binder.
-		stored := meta.FindStatusCondition(d.obj.Status.Conditions, v1alpha1.ConditionNodeAvailable)
-		if stored != nil && stored.Reason == reasonTooFewUnits && d.seen.node == n.name && n.shortSince[resource].IsZero() && stored.LastTransitionTime.Time.Before(began) {
-			began = stored.LastTransitionTime.Time
+		if !c.waitUntil(since[resource].Add(c.options.LossGrace)) {
+			overdue = append(overdue, unfit...)
 		}
-		if since == nil {
-			since = map[corev1.ResourceName]time.Time{}
-		}
-		since[resource] = began
 	}
 	if len(since) > 0 || len(n.shortSince) > 0 {
+		n.shortSince = since
 		for d := range c.devicesOn[n.name] {
 			c.enqueue(writeDevice, d.key)
-		}
-	}
-	n.shortSince = since
-	for _, resource := range slices.Sorted(maps.Keys(since)) {
-		if !c.waitUntil(since[resource].Add(c.options.LossGrace)) {
-			overdue = append(overdue, c.unfit(n, resource)...)
 		}
 	}
 	return overdue
 }
 
+// shortageBegan is now, unless a device's condition says that an earlier leader had noticed it.
+func (c *cycle) shortageBegan(n *node, resource corev1.ResourceName) time.Time {
+	began := c.now
+	for d := range c.devicesOn[n.name] {
+		stored := meta.FindStatusCondition(d.obj.Status.Conditions, v1alpha1.ConditionNodeAvailable)
+		if stored != nil && stored.Reason == reasonTooFewUnits && d.seen.node == n.name &&
+			d.class != nil && d.class.resource == resource && stored.LastTransitionTime.Time.Before(began) {
+			began = stored.LastTransitionTime.Time
+		}
+	}
+	return began
+}
+
 // unfit returns the devices for which an over-booked node has no units. Pods
-// keep theirs, then devices that a VM is about to use, then the oldest.
+// keep theirs, then devices that a VM is about to use, then the oldest. Devices
+// that are on their way out need none: a hold that is being resized is booked twice for a moment.
 func (s *Snapshot) unfit(n *node, resource corev1.ResourceName) []*device {
 	if s.spare(n, resource) >= 0 {
 		return nil
 	}
-	room := n.Allocatable[resource] - s.ledger.nodes[n.name][item{loose, string(resource)}]
-	var starting, idle, unfit []*device
+	var replaced []types.UID
+	for d := range s.devicesOn[n.name] {
+		if !d.settled() {
+			replaced = append(replaced, d.replaces...)
+		}
+	}
+	var running, starting, idle, unfit []*device
 	for _, d := range oldestFirst(s.devicesOn[n.name]) {
 		switch v := s.vmis[d.target().vmi.UID]; {
 		case d.class == nil || d.class.resource != resource || !d.occupies(n.name):
-		case v == nil:
-			idle = append(idle, d)
-		case v.launched():
-			room -= d.count
-		default:
+		case v != nil && v.launched():
+			running = append(running, d)
+		case v != nil:
 			starting = append(starting, d)
+		case !d.leaving() && !s.superseded(d) && !slices.Contains(replaced, d.obj.UID):
+			idle = append(idle, d)
 		}
 	}
-	for _, d := range slices.Concat(starting, idle) {
-		if d.count <= room {
+	room := n.Allocatable[resource] - s.ledger.nodes[n.name][item{loose, string(resource)}]
+	for i, d := range slices.Concat(running, starting, idle) {
+		fits := d.count <= room
+		if fits || i < len(running) {
 			room -= d.count
-		} else {
+		}
+		if !fits {
 			unfit = append(unfit, d)
 		}
 	}
