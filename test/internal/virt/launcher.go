@@ -17,6 +17,8 @@ import (
 const (
 	compute          = "compute"
 	endOfEnvironment = "end of environment"
+	// report does not use env: busybox's shell drops variables with a dash in their name.
+	report = `tr '\0' '\n' </proc/1/environ; echo ` + endOfEnvironment + `; find /dev/vfio ! -type d; `
 	// idle waits in the background, because a shell runs no trap while a command has the foreground.
 	idle = `trap exit TERM; sleep inf & wait`
 )
@@ -28,7 +30,7 @@ func launcher(vmi *kubevirtv1.VirtualMachineInstance, temporary bool, image stri
 	container := corev1.Container{
 		Name:      compute,
 		Image:     cmp.Or(image, "virt-launcher:simulated"),
-		Command:   []string{"sh", "-c", "env; echo " + endOfEnvironment + "; find /dev/vfio ! -type d; " + idle},
+		Command:   []string{"sh", "-c", report + idle},
 		Resources: resources(&vmi.Spec, image == ""),
 	}
 	pod := &corev1.Pod{
