@@ -6,8 +6,10 @@ BIN := .cache/bin
 KUBERNETES := $(addprefix $(BIN)/,kube-apiserver kube-scheduler kube-controller-manager kubectl)
 # The suites behind these build tags need more than Go. test/test.mk runs them.
 TAGS := lab,kernel,image
+# Without gRPC's trace pages the linker can drop unused methods, which saves the agent memory.
+BUILD_TAGS := grpcnotrace
 # These run under the race detector. The rig then builds the binder and the agent with it too.
-CONCURRENT := /(plugin|agent/?.*|binder/?.*|test/e2e|test/tenants)$$
+CONCURRENT := /(plugin|agent/?.*|binder/?.*|test/(agent|e2e|tenants))$$
 MODULE := github.com/gpuberth/gpuberth
 
 .DEFAULT_GOAL := help
@@ -18,7 +20,7 @@ help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build every program of cmd/ into bin/
-	$(GO) build -o bin/ ./cmd/...
+	$(GO) build -tags $(BUILD_TAGS) -o bin/ ./cmd/...
 
 generate: $(BIN)/controller-gen ## Generate the CRDs and deep copies from api/
 	$(BIN)/controller-gen object crd paths=./api/... output:crd:dir=deploy/chart/crds
@@ -27,7 +29,7 @@ test: test-go test-lab ## Run the tests, setting up what they need
 
 test-go: tools ## Run the tests that need neither root nor containerd
 	$(GO) test -count 1 -timeout 20m $$($(GO) list ./... | grep -vE '^$(MODULE)$(CONCURRENT)')
-	$(GO) test -count 1 -timeout 30m -race $$($(GO) list ./... | grep -E '^$(MODULE)$(CONCURRENT)')
+	$(GO) test -count 1 -timeout 30m -race -parallel 8 $$($(GO) list ./... | grep -E '^$(MODULE)$(CONCURRENT)')
 
 vet: ## Run go vet
 	$(GO) vet -tags $(TAGS) ./...

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"context"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -154,7 +153,6 @@ func TestPinnedPodThatTheSchedulerRefuses(t *testing.T) {
 		}}},
 	}
 	r.Create(limit)
-	t.Cleanup(func() { r.Must(client.IgnoreNotFound(r.Client.Delete(context.WithoutCancel(t.Context()), limit))) })
 
 	start := func(name string, strategy kubevirtv1.VirtualMachineRunStrategy) *kubevirtv1.VirtualMachine {
 		volume, claim := disk(name)
@@ -174,7 +172,9 @@ func TestPinnedPodThatTheSchedulerRefuses(t *testing.T) {
 
 	// This one would stay down if its pod were deleted, so it waits for its node.
 	assert.Contains(t, r.Event(once, "NoFit"), "max volume count")
-	r.Edit(limit, func() { limit.Spec.Drivers = []storagev1.CSINodeDriver{} })
+	// kube-scheduler looks again when a CSINode is added, not when one changes.
+	r.Delete(limit)
+	r.Create(&storagev1.CSINode{ObjectMeta: metav1.ObjectMeta{Name: "gpu-1"}, Spec: storagev1.CSINodeSpec{Drivers: []storagev1.CSINodeDriver{}}})
 	assert.Equal(t, "gpu-1", r.Running(once).Status.NodeName)
 	assert.Equal(t, waiting.UID, r.Launcher(once).UID)
 }

@@ -28,10 +28,10 @@ func Tool(ctx context.Context, name string) (string, error) {
 	return Repository(target), runAlone(ctx, "make", target)
 }
 
-// Build compiles programs of cmd/ and returns their directory. They have the
-// race detector if this program has.
+// Build compiles programs of cmd/ as the Makefile does, and returns their
+// directory. They have the race detector if this program has.
 func Build(ctx context.Context, names ...string) (string, error) {
-	dir, args := Repository(".cache", "rig"), []string{"build", "-buildvcs=false"}
+	dir, args := Repository(".cache", "rig"), []string{"build", "-buildvcs=false", "-tags=grpcnotrace"}
 	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		dir, args = dir+"-race", append(args, "-race")
 	}

@@ -36,6 +36,7 @@ var transient = []schema.GroupVersionKind{
 	corev1.SchemeGroupVersion.WithKind("PersistentVolumeClaim"),
 	corev1.SchemeGroupVersion.WithKind("PersistentVolume"),
 	storagev1.SchemeGroupVersion.WithKind("StorageClass"),
+	storagev1.SchemeGroupVersion.WithKind("CSINode"),
 }
 
 // reset puts the rig back in its first state. It forces nothing that the binder

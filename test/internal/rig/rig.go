@@ -31,6 +31,7 @@ import (
 	"k8s.io/klog/v2"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/test/internal/cluster"
@@ -132,6 +133,7 @@ func (r *Rig) startCluster(ctx context.Context) (err error) {
 		return err
 	}
 	klog.SetSlogLogger(r.logger())
+	ctrllog.SetLogger(klog.Background())
 	if r.Client, err = NewClient(r.Admin); err != nil {
 		return err
 	}
