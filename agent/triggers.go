@@ -137,8 +137,8 @@ func (t *triggers) followDir(ctx context.Context, dir string, changed func()) {
 			if event.Has(fsnotify.Create | fsnotify.Remove | fsnotify.Rename) {
 				changed()
 			}
-		case <-watcher.Errors:
-			// Events were lost.
+		case err := <-watcher.Errors:
+			t.log.Info("May have missed changes in a directory; looking again", "dir", dir, "error", err)
 			changed()
 		}
 	}

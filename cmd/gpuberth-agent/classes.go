@@ -39,9 +39,8 @@ func readClasses(path string, stdin io.Reader) ([]*v1alpha1.GPUClass, error) {
 		}
 		classes, seen[class.Name] = append(classes, class), true
 	}
-	// kubectl's dump of a cluster with no classes has no objects at all, and is no mistake.
-	if len(classes) == 0 && len(objects) > 0 {
-		return nil, fmt.Errorf("%s holds no GPUClass; its first object is a %s", path, objects[0].Kind)
+	if len(classes) == 0 {
+		return nil, fmt.Errorf("--classes %s holds no GPUClass; leave the flag out to scan without classes", path)
 	}
 	return classes, nil
 }

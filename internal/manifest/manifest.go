@@ -4,7 +4,6 @@
 package manifest
 
 import (
-	"bufio"
 	"bytes"
 	"encoding/json"
 	"errors"
@@ -15,13 +14,12 @@ import (
 	"slices"
 	"strings"
 
+	"go.yaml.in/yaml/v2"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	strictjson "sigs.k8s.io/json"
-	"sigs.k8s.io/yaml"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 )
@@ -104,19 +102,36 @@ func documents(text []byte) func() ([]byte, error) {
 	}
 }
 
+// yamlDocuments leaves the splitting to the parser. Cutting at "---" and parsing each piece
+// would silently drop whatever follows a piece's first value.
 func yamlDocuments(text []byte) func() ([]byte, error) {
-	reader := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))
+	decoder := yaml.NewDecoder(bytes.NewReader(text))
+	// A repeated key is mostly a forgotten "---", which would hide an object. But a merge key repeats others on purpose.
+	decoder.SetStrict(!bytes.Contains(text, []byte("<<:")))
 	return func() ([]byte, error) {
-		document, err := reader.Read()
-		if err != nil {
+		var document any
+		if err := decoder.Decode(&document); err != nil {
 			return nil, err
 		}
-		// A repeated key is mostly a forgotten "---", which would hide an object. But a merge key repeats others on purpose.
-		if bytes.Contains(document, []byte("<<:")) {
-			return yaml.YAMLToJSON(document)
-		}
-		return yaml.YAMLToJSONStrict(document)
+		return json.Marshal(withTextKeys(document))
 	}
+}
+
+// withTextKeys turns YAML's mappings, whose keys may be of any type, into JSON's.
+func withTextKeys(value any) any {
+	switch value := value.(type) {
+	case map[any]any:
+		object := make(map[string]any, len(value))
+		for key, field := range value {
+			object[fmt.Sprint(key)] = withTextKeys(field)
+		}
+		return object
+	case []any:
+		for i, item := range value {
+			value[i] = withTextKeys(item)
+		}
+	}
+	return value
 }
 
 // collect appends a document's object, or its items. Those of a list such as GPUClassList have the type that it implies.

@@ -44,6 +44,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	for name, text := range map[string]string{
 		"documents":         plain,
 		"CRLF":              strings.ReplaceAll(plain, "\n", "\r\n"),
+		"CR":                strings.ReplaceAll(plain, "\n", "\r"),
 		"a byte-order mark": "\ufeff" + plain,
 		"UTF-16":            utf16,
 		"no final newline":  strings.TrimSpace(plain),
@@ -74,7 +75,9 @@ func TestMistakesAreNamed(t *testing.T) {
 		"some notes":                                                            "is not a Kubernetes object",
 		"apiVersion: v1\nkind: List\nitems: [{}]":                               "document 1, item 1: kind is missing",
 		"apiVersion: v1\nkind: List\nitem: []":                                  "needs a list named items",
-		a + "---\nspec:\n\tmode: VGPU":                                          "document 2: yaml: line 2",
+		a + "---\nspec:\n\tmode: VGPU":                                          "document 2: yaml: line 7",
+		a + "...\n" + b:                                                         "document 2: yaml: line",
+		jsonA + "\n" + jsonB[:20]:                                               "yaml: line",
 	} {
 		_, err := classes(text)
 		assert.ErrorContains(t, err, want, text)
@@ -82,11 +85,11 @@ func TestMistakesAreNamed(t *testing.T) {
 }
 
 func TestOtherKindsMayHaveUnknownFields(t *testing.T) {
-	objects, err := ReadFile("-", strings.NewReader("apiVersion: v1\nkind: Node\nmetadata: {name: n1}\nspec: {fromTheFuture: 1}"))
+	objects, err := ReadFile("-", strings.NewReader("apiVersion: v1\nkind: Node\nmetadata: {name: n1, labels: {since: 2026-01-02, 8: gpus}}\nspec: {fromTheFuture: 1}"))
 	require.NoError(t, err)
 	var node corev1.Node
 	require.NoError(t, objects[0].Decode(&node))
-	assert.Equal(t, "n1", node.Name)
+	assert.Equal(t, map[string]string{"since": "2026-01-02", "8": "gpus"}, node.Labels)
 }
 
 func TestAFilePastTheLimitIsRefused(t *testing.T) {

@@ -64,6 +64,7 @@ func TestBadClassesAreRefusedWithTheCause(t *testing.T) {
 		classHead + "spec: {mode: VGPU, resourceName: h100}":                "must be domain/name",
 		strings.Replace(valid, "a100", "A100", 1):                           `metadata.name is "A100"`,
 		valid + "---\n" + valid:                                             "document 2 (GPUClass a100): an earlier GPUClass has the same name",
+		"":                                                                  "holds no GPUClass",
 		"apiVersion: v1\nkind: Pod":                                         "holds no GPUClass",
 	} {
 		output, err := command(t, text, "scan", "--host-root", root, "--classes", "-")

@@ -62,7 +62,7 @@ func (p probe) initialized(work func() error) error {
 	if ret != nvml.SUCCESS {
 		return p.failed("nvmlInit", ret)
 	}
-	defer p.lib.Shutdown()
+	defer func() { _ = p.lib.Shutdown() }()
 	return work()
 }
 
@@ -132,7 +132,7 @@ func (p probe) watch(addresses []string) error {
 	if ret != nvml.SUCCESS {
 		return p.failed("nvmlEventSetCreate", ret)
 	}
-	defer set.Free()
+	defer func() { _ = set.Free() }()
 	watched, err := p.register(set, addresses)
 	if len(watched) == 0 {
 		return err
