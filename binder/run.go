@@ -8,7 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"strconv"
+	"time"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -16,7 +18,9 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/utils/ptr"
 	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -58,7 +62,11 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 		Webhooks: webhooksName,
 		Dir:      options.CertDir,
 	}
-	mgr, err := newManager(config, &options, serving)
+	lease, err := newLease(config, &options)
+	if err != nil {
+		return err
+	}
+	mgr, err := newManager(config, &options, serving, lease)
 	if err != nil {
 		return err
 	}
@@ -73,7 +81,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	err = errors.Join(
 		serving.AddTo(ctx, mgr),
 		mgr.Add(watches),
-		mgr.Add(&leader.Leader{Config: config, Client: direct, Cache: mgr.GetCache(), Feed: watches, State: shared, Webhooks: webhooksName}),
+		mgr.Add(&leader.Leader{Config: config, Client: direct, Cache: mgr.GetCache(), Lease: lease, Feed: watches, State: shared, Webhooks: webhooksName}),
 		mgr.AddHealthzCheck("ping", healthz.Ping),
 		mgr.AddReadyzCheck("certificate", serving.Ready),
 		mgr.AddReadyzCheck("watches", watches.Ready),
@@ -84,7 +92,24 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	return mgr.Start(ctx)
 }
 
-func newManager(config *rest.Config, options *Options, serving *certificate.Serving) (manager.Manager, error) {
+// The lease's timings keep the proportions of Kubernetes' own: 15s, 10s and 2s.
+func (o *Options) renewDeadline() time.Duration { return o.LeaseDuration * 2 / 3 }
+func (o *Options) retryPeriod() time.Duration   { return o.LeaseDuration * 2 / 15 }
+
+func newLease(config *rest.Config, options *Options) (*leader.Lease, error) {
+	host, err := os.Hostname()
+	if err != nil {
+		return nil, fmt.Errorf("naming this replica: %w", err)
+	}
+	identity := resourcelock.ResourceLockConfig{Identity: host + "_" + string(uuid.NewUUID())}
+	lock, err := resourcelock.NewFromKubeconfig(resourcelock.LeasesResourceLock, options.Namespace, serviceName, identity, config, options.renewDeadline())
+	if err != nil {
+		return nil, fmt.Errorf("making a client for the lease: %w", err)
+	}
+	return &leader.Lease{Interface: lock, Term: options.renewDeadline() + options.retryPeriod()}, nil
+}
+
+func newManager(config *rest.Config, options *Options, serving *certificate.Serving, lease *leader.Lease) (manager.Manager, error) {
 	scheme := runtime.NewScheme()
 	kinds := runtime.NewSchemeBuilder(corev1.AddToScheme, storagev1.AddToScheme, admissionv1.AddToScheme, virtv1.AddToScheme, v1alpha1.AddToScheme)
 	if err := kinds.AddToScheme(scheme); err != nil {
@@ -108,13 +133,13 @@ func newManager(config *rest.Config, options *Options, serving *certificate.Serv
 			Host: host, Port: port,
 			TLSOpts: []func(*tls.Config){func(c *tls.Config) { c.GetCertificate = serving.Get }},
 		}),
-		LeaderElection:                true,
-		LeaderElectionID:              serviceName,
-		LeaderElectionNamespace:       options.Namespace,
-		LeaderElectionReleaseOnCancel: true,
-		LeaseDuration:                 &options.LeaseDuration,
-		RenewDeadline:                 ptr.To(options.LeaseDuration * 2 / 3),
-		RetryPeriod:                   ptr.To(options.LeaseDuration * 2 / 15),
+		LeaderElection:                      true,
+		LeaderElectionID:                    serviceName,
+		LeaderElectionResourceLockInterface: lease,
+		LeaderElectionReleaseOnCancel:       true,
+		LeaseDuration:                       &options.LeaseDuration,
+		RenewDeadline:                       ptr.To(options.renewDeadline()),
+		RetryPeriod:                         ptr.To(options.retryPeriod()),
 	})
 	if err != nil {
 		return nil, fmt.Errorf("connecting to the API server at %s: %w", config.Host, err)

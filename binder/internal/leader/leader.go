@@ -4,6 +4,7 @@ package leader
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -24,14 +25,17 @@ type Leader struct {
 	Config *rest.Config
 	Client client.Client // reads from the API server
 	Cache  client.Reader // holds the MutatingWebhookConfiguration
+	Lease  *Lease
 	Feed   *feed.Feed
 	State  *state.State
 	// Webhooks is the name of that configuration.
 	Webhooks string
 }
 
-// Start decides until the context ends.
+// Start decides until the context ends or the lease lapses.
 func (l *Leader) Start(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	core, err := typedcorev1.NewForConfig(l.Config)
 	if err != nil {
 		return fmt.Errorf("making a client for events: %w", err)
@@ -47,7 +51,7 @@ func (l *Leader) Start(ctx context.Context) error {
 	}
 	gates := &gates{client: l.Client, cache: l.Cache, state: l.State, name: l.Webhooks}
 	gates.sync(ctx)
-	writer := newWriter(l.Client, l.State, recorder)
+	writer := newWriter(l.Client, l.State, l.Lease, recorder)
 	var running sync.WaitGroup
 	defer running.Wait()
 	running.Go(func() { gates.run(ctx) })
@@ -55,6 +59,10 @@ func (l *Leader) Start(ctx context.Context) error {
 
 	log.FromContext(ctx).Info("Leading")
 	for ctx.Err() == nil {
+		if !l.Lease.held() {
+			cancel()
+			return errors.New("leader election lost: the lease was not renewed in time")
+		}
 		plan := l.State.Plan(time.Now())
 		for _, action := range plan.Actions {
 			writer.queue.Add(action)
@@ -62,13 +70,13 @@ func (l *Leader) Start(ctx context.Context) error {
 		for _, warning := range plan.Warnings {
 			recorder.Event(&warning.Subject, corev1.EventTypeWarning, string(warning.Reason), warning.Message)
 		}
-		var wake <-chan time.Time
+		sleep := l.Lease.Term
 		if !plan.Wake.IsZero() {
-			wake = time.After(time.Until(plan.Wake))
+			sleep = min(sleep, time.Until(plan.Wake))
 		}
 		select {
 		case <-l.State.Changed():
-		case <-wake:
+		case <-time.After(sleep):
 		case <-ctx.Done():
 		}
 	}

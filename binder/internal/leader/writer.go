@@ -34,13 +34,14 @@ const (
 type writer struct {
 	client   client.Client
 	state    *state.State
+	lease    *Lease
 	recorder record.EventRecorder
 	queue    workqueue.TypedRateLimitingInterface[*model.Action]
 }
 
-func newWriter(c client.Client, s *state.State, recorder record.EventRecorder) *writer {
+func newWriter(c client.Client, s *state.State, lease *Lease, recorder record.EventRecorder) *writer {
 	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[*model.Action](50*time.Millisecond, 10*time.Second)
-	return &writer{c, s, recorder, workqueue.NewTypedRateLimitingQueueWithConfig(backoff, workqueue.TypedRateLimitingQueueConfig[*model.Action]{Name: "writes"})}
+	return &writer{c, s, lease, recorder, workqueue.NewTypedRateLimitingQueueWithConfig(backoff, workqueue.TypedRateLimitingQueueConfig[*model.Action]{Name: "writes"})}
 }
 
 func (w *writer) run(ctx context.Context) {
@@ -61,7 +62,7 @@ func (w *writer) run(ctx context.Context) {
 func (w *writer) try(ctx context.Context, action *model.Action) {
 	var outstanding bool
 	w.state.Read(func(s *model.Snapshot) { outstanding = s.Outstanding(action) })
-	if !outstanding {
+	if !outstanding || !w.lease.held() {
 		w.queue.Forget(action)
 		return
 	}
