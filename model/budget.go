@@ -262,7 +262,7 @@ func (s *Snapshot) totals(use balance) (units, memory int64) {
 
 // wholeUnits rounds a limit down.
 func wholeUnits(limit resource.Quantity) int64 {
-	if limit.CmpInt64(math.MaxInt64) >= 0 {
+	if limit.AsApproximateFloat64() >= math.MaxInt64 {
 		return math.MaxInt64
 	}
 	value := limit.Value()

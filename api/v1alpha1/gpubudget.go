@@ -44,7 +44,7 @@ type GPUBudgetSpec struct {
 	Classes map[string]int32 `json:"classes,omitempty"`
 
 	// Memory caps the sum of the units' memory, as their classes state it.
-	// +kubebuilder:validation:XValidation:rule="isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('0')) && !quantity(string(self)).isGreaterThan(quantity('1Ei'))",message="memory must be a quantity from 0 to 1Ei, such as 320Gi"
+	// +kubebuilder:validation:XValidation:rule="!string(self).matches('[eE][-+]?[0-9]{3}') && isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('0')) && !quantity(string(self)).isGreaterThan(quantity('1Ei'))",message="memory must be a quantity from 0 to 1Ei, such as 320Gi"
 	// +kubebuilder:validation:XIntOrString
 	// +kubebuilder:validation:MaxLength=32
 	// +optional

@@ -98,7 +98,7 @@ type GPUClassSpec struct {
 	ResourceName string `json:"resourceName,omitempty"`
 
 	// Memory is what one unit is charged against memory budgets.
-	// +kubebuilder:validation:XValidation:rule="isQuantity(string(self)) && quantity(string(self)).isGreaterThan(quantity('0')) && !quantity(string(self)).isGreaterThan(quantity('1Pi'))",message="memory must be a quantity above 0 and at most 1Pi, such as 80Gi"
+	// +kubebuilder:validation:XValidation:rule="!string(self).matches('[eE][-+]?[0-9]{3}') && isQuantity(string(self)) && quantity(string(self)).isGreaterThan(quantity('0')) && !quantity(string(self)).isGreaterThan(quantity('1Pi'))",message="memory must be a quantity above 0 and at most 1Pi, such as 80Gi"
 	// +kubebuilder:validation:XIntOrString
 	// +kubebuilder:validation:MaxLength=32
 	// +optional

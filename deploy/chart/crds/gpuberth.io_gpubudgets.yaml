@@ -103,8 +103,8 @@ spec:
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
                 - message: memory must be a quantity from 0 to 1Ei, such as 320Gi
-                  rule: isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('0'))
-                    && !quantity(string(self)).isGreaterThan(quantity('1Ei'))
+                  rule: '!string(self).matches(''[eE][-+]?[0-9]{3}'') && isQuantity(string(self))
+                    && !quantity(string(self)).isLessThan(quantity(''0'')) && !quantity(string(self)).isGreaterThan(quantity(''1Ei''))'
               total:
                 description: Total caps the units of all classes together.
                 format: int32

@@ -130,8 +130,8 @@ spec:
                 x-kubernetes-validations:
                 - message: memory must be a quantity above 0 and at most 1Pi, such
                     as 80Gi
-                  rule: isQuantity(string(self)) && quantity(string(self)).isGreaterThan(quantity('0'))
-                    && !quantity(string(self)).isGreaterThan(quantity('1Pi'))
+                  rule: '!string(self).matches(''[eE][-+]?[0-9]{3}'') && isQuantity(string(self))
+                    && quantity(string(self)).isGreaterThan(quantity(''0'')) && !quantity(string(self)).isGreaterThan(quantity(''1Pi''))'
               mode:
                 description: Mode is Passthrough for whole cards, or VGPU for mdevs
                   and vGPU virtual functions.

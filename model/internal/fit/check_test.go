@@ -102,7 +102,7 @@ func TestWhatTheSchedulerAccepts(t *testing.T) {
 		"node selector": {nil, "nodeSelector: {ZONE: b}", "b1"},
 		"node affinity": {nil, "affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: host, operator: NotIn, values: [a2]}]}]}}}", "a1 b1"},
 		"cpu":           {[]seated{{"a1", "db", threeCPUs}}, threeCPUs, "a2 b1"},
-		"absurd cpu":    {nil, "containers: [{name: c, resources: {requests: {cpu: 1e30}}}]", ""},
+		"absurd cpu":    {nil, "containers: [{name: c, resources: {requests: {cpu: '1e999999999'}}}]", ""},
 		"pod count":     {[]seated{{"a1", "x", ""}, {"a1", "y", ""}, {"a1", "z", ""}}, "", "a2 b1"},
 		"unlisted":      {nil, "containers: [{name: c, resources: {requests: {hugepages-1Gi: 1Gi}}}]", ""},
 		"host ports": {[]seated{

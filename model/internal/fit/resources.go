@@ -16,10 +16,11 @@ const ceiling = math.MaxInt64 >> 10
 func resourcesOf(list corev1.ResourceList) Resources {
 	amounts := make(Resources, len(list)+1)
 	for name, quantity := range list {
-		switch {
-		case name != corev1.ResourceCPU && quantity.CmpInt64(ceiling) < 0:
+		// An exact comparison would write out every digit of 1e999999999.
+		switch size := quantity.AsApproximateFloat64(); {
+		case name != corev1.ResourceCPU && size < ceiling:
 			amounts[name] = quantity.Value()
-		case name == corev1.ResourceCPU && quantity.CmpInt64(ceiling/1000) < 0:
+		case name == corev1.ResourceCPU && size < ceiling/1000:
 			amounts[name] = quantity.MilliValue()
 		default:
 			amounts[name] = ceiling
