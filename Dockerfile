@@ -8,7 +8,8 @@ WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
-RUN CGO_ENABLED=1 go build -ldflags='-s -w' -o /out/ ./cmd/gpuberth-agent ./cmd/gpuberth-binder
+# Without gRPC's tracing the linker can drop unused methods, which saves the agent memory.
+RUN CGO_ENABLED=1 go build -tags grpcnotrace -ldflags='-s -w' -o /out/ ./cmd/gpuberth-agent ./cmd/gpuberth-binder
 
 FROM ${RUNTIME_IMAGE}
 LABEL org.opencontainers.image.title=gpuberth \
