@@ -60,7 +60,7 @@ fi
 
 mkdir -p "$dir"
 for program in "${programs[@]}"; do
-	if path=$(locate "$program") && [[ ! $path -ef $dir/$program ]]; then
+	if path=$(locate "$program"); then
 		ln -sf "$(realpath "$path")" "$dir/$program"
 	fi
 done
