@@ -68,12 +68,16 @@ func (p *planner) needsGate(pod *corev1.Pod) bool {
 	return pod.Annotations[naming.ReferencesAnnotation] != "" && pod.Annotations[naming.VMIAnnotation] != ""
 }
 
-// admitPods puts to the webhook the pods that neither it nor the scheduler has seen.
+// pastAdmission reports whether a cluster has stored a pod. The webhook sees only creations.
+func (p *planner) pastAdmission(pod *corev1.Pod) bool {
+	considered := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodScheduled })
+	return !p.fresh.Has(pod.UID) && (p.live || considered || isGated(pod))
+}
+
+// admitPods puts to the webhook the pods that are yet to be created.
 func (p *planner) admitPods() {
 	for _, pod := range list[*corev1.Pod](p.Input) {
-		considered := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodScheduled })
-		stored := p.live && !p.fresh.Has(pod.UID)
-		if !stored && !considered && !isGated(pod) && nodeOf(pod) == "" && !p.admitPod(pod) {
+		if !p.pastAdmission(pod) && !isGated(pod) && nodeOf(pod) == "" && !p.admitPod(pod) {
 			p.remove(pod)
 		}
 	}
@@ -98,12 +102,15 @@ func (p *planner) completeVMI(instance *vmi) {
 	}
 	node, pods := p.hostOf(instance), p.podsOf[instance.UID]
 	switch {
-	case admitted(instance):
-	case node == "" && !slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return isGated(pod) && !namesUs(instance) }):
+	case admitted(instance) || p.live:
+	case node == "" && (namesUs(instance) || !slices.ContainsFunc(pods, p.pastAdmission)):
 		if refusal := p.admission.AdmitVMI(instance); refusal != nil {
 			p.refuse(identity{vmiKind, keyOf(instance)}, refusal)
 			p.end(instance)
 			return
+		}
+		for _, pod := range pods {
+			pod.Status.Conditions = nil // With gpuberth there, the scheduler would not have seen it.
 		}
 	case node != "" && namesUs(instance):
 		// It runs, so a refusal comes too late.
@@ -126,7 +133,7 @@ func (p *planner) completeVMI(instance *vmi) {
 	}
 }
 
-// namesUs reports whether a VMI names a class or a device. No cluster holds such a one unresolved.
+// namesUs reports whether a VMI names a class or a device. Admission leaves no such one unresolved.
 func namesUs(instance *vmi) bool {
 	return slices.ContainsFunc(launcher.DeviceNames(&instance.Spec), func(name string) bool {
 		return strings.Contains(strings.ToLower(name), naming.ClassPrefix)

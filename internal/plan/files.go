@@ -30,6 +30,7 @@ import (
 type reader struct {
 	in        *Input
 	namespace string
+	scheme    *runtime.Scheme
 	schemas   map[string]*crd.Schema
 	read      map[identity]origin
 	uids      map[types.UID]string // of VMs and VMIs, with their sources
@@ -51,11 +52,15 @@ func ReadFiles(ctx context.Context, paths []string, stdin io.Reader, namespace s
 	if err != nil {
 		return nil, err
 	}
+	scheme, err := newScheme()
+	if err != nil {
+		return nil, err
+	}
 	files, err := expand(paths)
 	if err != nil {
 		return nil, err
 	}
-	r := &reader{in: newInput(), namespace: namespace, schemas: schemas, read: map[identity]origin{}, uids: map[types.UID]string{}}
+	r := &reader{in: newInput(), namespace: namespace, scheme: scheme, schemas: schemas, read: map[identity]origin{}, uids: map[types.UID]string{}}
 	for _, file := range files {
 		objects, err := manifest.ReadFile(file, stdin)
 		if err != nil {
@@ -96,6 +101,9 @@ func expand(paths []string) (files []string, err error) {
 }
 
 func (r *reader) take(ctx context.Context, object manifest.Object) error {
+	if err := object.CheckExponents(); err != nil {
+		return err
+	}
 	var defaulted map[string]any
 	if object.APIVersion == v1alpha1.GroupVersion.String() {
 		var err error
@@ -108,6 +116,9 @@ func (r *reader) take(ctx context.Context, object manifest.Object) error {
 	}
 	i := slices.IndexFunc(kinds, func(k kind) bool { return strings.EqualFold(k.Kind, object.Kind) })
 	if i < 0 {
+		if named := object.GroupVersionKind(); r.scheme.IsVersionRegistered(named.GroupVersion()) && !r.scheme.Recognizes(named) {
+			r.in.note("%s is skipped: no kind %q is known in %s", object.Source, object.Kind, object.APIVersion)
+		}
 		return nil
 	}
 	k := kinds[i]

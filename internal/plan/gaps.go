@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
@@ -64,6 +65,28 @@ func (p *planner) noteMissingKinds() {
 	}
 }
 
+// noteLikelyPrefix guards against a forgotten flag, without which a cluster's budgets would reach too little.
+func (p *planner) noteLikelyPrefix() {
+	if p.options.TenantPrefix != "" {
+		return
+	}
+	served := sets.Set[string]{}
+	for _, budget := range list[*v1alpha1.GPUBudget](p.Input) {
+		if budget.Status.Used != nil {
+			served.Insert(budget.Namespace)
+		}
+	}
+	for _, namespace := range list[*corev1.Namespace](p.Input) {
+		name := namespace.Name
+		for i, c := range name {
+			if c == '-' && served.Has(name[:i]) && namespace.Labels[naming.ParentLabel] == "" {
+				p.note("the budget of %s does not reach %s; if the binder runs with --tenant-prefix, give the same here", name[:i], name)
+				return
+			}
+		}
+	}
+}
+
 // presumeOwners adds the VMs and VMIs that files speak of and leave out. To the
 // model they would be gone, and the GPUs under a running VM would look free.
 func (p *planner) presumeOwners() {
@@ -91,6 +114,7 @@ func (p *planner) presumeOwners() {
 			p.gaps.endedVMIs = append(p.gaps.endedVMIs, device.Namespace+"/"+to.Name)
 		case to == nil && partialDump && owner != nil && owner.Kind == vmiKind && p.mayRun(device.Namespace, owner.Name):
 			p.presumeVMI(device, owner.Name, owner.UID)
+			p.presumeRequest(device, owner.Name)
 		}
 	}
 }
@@ -139,4 +163,13 @@ func (p *planner) presumeVMI(witness model.Object, name string, uid types.UID) {
 	p.identify(instance)
 	p.add(instance)
 	p.gaps.presumedVMIs = append(p.gaps.presumedVMIs, fmt.Sprint(keyOf(instance)))
+}
+
+// presumeRequest makes a waiting VMI of which nothing else is known ask for one of its template devices.
+func (p *planner) presumeRequest(device *v1alpha1.GPUDevice, name string) {
+	if machine := get[*vm](p.Input, device.Namespace, name); machine != nil && !p.presumed.Has(machine.UID) {
+		return
+	}
+	devices := &get[*vmi](p.Input, device.Namespace, name).Spec.Domain.Devices
+	devices.GPUs = append(devices.GPUs, slices.Repeat([]virtv1.GPU{{DeviceName: naming.ClassPrefix + device.Spec.ClassName}}, int(*device.Spec.Count))...)
 }

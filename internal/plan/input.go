@@ -7,6 +7,7 @@ package plan
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"reflect"
@@ -14,6 +15,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	virtv1 "kubevirt.io/api/core/v1"
@@ -77,6 +79,13 @@ var kinds = []kind{
 	kindOf[storagev1.StorageClass](storagev1.SchemeGroupVersion, false),
 	kindOf[instancetypev1.VirtualMachineInstancetype](instancetypev1.SchemeGroupVersion, true),
 	kindOf[instancetypev1.VirtualMachineClusterInstancetype](instancetypev1.SchemeGroupVersion, false),
+}
+
+// newScheme returns every kind in the API groups of those.
+func newScheme() (*runtime.Scheme, error) {
+	scheme := runtime.NewScheme()
+	return scheme, errors.Join(corev1.AddToScheme(scheme), storagev1.AddToScheme(scheme),
+		virtv1.AddToScheme(scheme), instancetypev1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme))
 }
 
 // Input is what a plan starts from.

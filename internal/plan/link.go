@@ -45,7 +45,9 @@ func (p *planner) link() {
 		p.linkPod(pod)
 	}
 	for _, device := range list[*v1alpha1.GPUDevice](p.Input) {
-		if p.linkOwner(device) && p.fresh.Has(device.UID) {
+		// A tenant can give its own device an owner, but only a person writes a place with no conditions.
+		byHand := p.fresh.Has(device.UID) || !p.live && device.Status.NodeName != "" && len(device.Status.Conditions) == 0
+		if p.linkOwner(device) && byHand {
 			supply(&device.Labels, naming.TemplateLabel, "true")
 		}
 		if to := device.Status.AttachedTo; to != nil {
@@ -88,8 +90,12 @@ func (p *planner) linkPod(pod *corev1.Pod) {
 	p.linkOwner(pod)
 	owner := controllerOf(pod)
 	instance := get[*vmi](p.Input, pod.Namespace, owner.Name)
-	if owner.Kind == vmiKind && instance != nil && owner.UID == instance.UID && (p.fresh.Has(pod.UID) || !admitted(instance)) {
-		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, naming.VMIAnnotation, string(instance.UID))
+	launches := !p.live && pod.Spec.NodeName != "" && pod.Annotations[naming.NodeAnnotation] == "" // a VMI that has gone
+	if instance != nil && owner.UID == instance.UID {
+		launches = p.fresh.Has(pod.UID) || !admitted(instance)
+	}
+	if launches && owner.Kind == vmiKind && owner.UID != "" {
+		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, naming.VMIAnnotation, string(owner.UID))
 	}
 	if uid := types.UID(pod.Annotations[naming.VMIAnnotation]); uid != "" {
 		p.podsOf[uid] = append(p.podsOf[uid], pod)
