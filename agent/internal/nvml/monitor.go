@@ -89,10 +89,11 @@ func Describe(ctx context.Context, hostRoot string, addresses []string, limit ti
 
 // Monitor keeps a probe running for the latest request. No method of it waits for the library.
 type Monitor struct {
-	hostRoot  string
-	changed   func()
-	log       *slog.Logger
-	hangLimit time.Duration
+	hostRoot string
+	changed  func()
+	log      *slog.Logger
+	// patience returns how long the next probe may be silent.
+	patience func() time.Duration
 
 	mu      sync.Mutex
 	request Request
@@ -103,7 +104,7 @@ type Monitor struct {
 
 // NewMonitor returns a monitor that calls changed when it has news. changed must not block.
 func NewMonitor(hostRoot string, changed func(), log *slog.Logger) *Monitor {
-	return &Monitor{hostRoot: hostRoot, changed: changed, log: log, hangLimit: hangLimit, supersede: func() {}, report: newReport()}
+	return &Monitor{hostRoot: hostRoot, changed: changed, log: log, patience: func() time.Duration { return hangLimit }, supersede: func() {}, report: newReport()}
 }
 
 // Sync sets the request and returns what is known so far. Each fault is returned once.
@@ -172,7 +173,7 @@ func (m *Monitor) probeOnce(ctx, current context.Context, request Request) error
 	var trouble error
 	probing, retry := context.WithCancelCause(current)
 	defer retry(nil)
-	err = c.follow(probing, m.hangLimit, func(msg message) {
+	err = c.follow(probing, m.patience(), func(msg message) {
 		switch {
 		case msg.Trouble != "":
 			trouble = errors.New(msg.Trouble)

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -42,7 +43,13 @@ func TestAMonitorEndsAHungProbeAndLoadsTheUpgradedLibrary(t *testing.T) {
 	root := t.TempDir()
 	install(t, root, hang)
 	m := NewMonitor(root, func() {}, slog.New(slog.DiscardHandler))
-	m.hangLimit = time.Second
+	var upgraded atomic.Bool
+	m.patience = func() time.Duration {
+		if upgraded.Load() {
+			return hangLimit
+		}
+		return 100 * time.Millisecond
+	}
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
 	running.Go(func() { m.Run(ctx) })
@@ -51,9 +58,10 @@ func TestAMonitorEndsAHungProbeAndLoadsTheUpgradedLibrary(t *testing.T) {
 
 	request := Request{Describe: []string{first}}
 	require.EventuallyWithT(t, func(c *assert.CollectT) {
-		assert.EqualError(c, m.Sync(request).Err, "a call has not returned in 1s")
+		assert.EqualError(c, m.Sync(request).Err, "a call has not returned in 100ms")
 	}, 3*time.Minute, 10*time.Millisecond)
 	install(t, root, "return 0;")
+	upgraded.Store(true)
 	require.EventuallyWithT(t, func(c *assert.CollectT) {
 		report := m.Sync(request)
 		assert.Contains(c, report.Cards, first)
