@@ -4,13 +4,14 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"regexp"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -22,8 +23,13 @@ import (
 // gatesInterval is also the time that the API servers get to load a configuration which our own watch has shown.
 const gatesInterval = 500 * time.Millisecond
 
-// nameList is the one part of the chart's match conditions that the binder writes.
-var nameList = regexp.MustCompile(`name in (\[[^\]]*\])`)
+// The chart's webhooks select the names under gpuberth.io/. For the others the
+// binder keeps copies of them, with this empty test filled in. Were it to edit
+// the originals, a Helm upgrade or rollback would empty them or fail.
+const (
+	noNames    = "name in []"
+	copyPrefix = "other-names."
+)
 
 // gates keeps the webhooks' match conditions in step with the classes, and tells
 // the model which names they cover. It reads only memory unless they differ.
@@ -50,9 +56,9 @@ func (g *gates) sync(ctx context.Context) {
 	g.state.Read(func(s *model.Snapshot) { want = s.NamesToGate() })
 	var config admissionv1.MutatingWebhookConfiguration
 	err := g.cache.Get(ctx, client.ObjectKey{Name: g.name}, &config)
-	listed, patch := reviseNames(&config, want)
-	if len(patch) > 0 {
-		err = g.patch(ctx, &config, patch)
+	listed := covered(config.Webhooks, want)
+	if webhooks := withNames(config.Webhooks, want); !equality.Semantic.DeepEqual(byName(webhooks), byName(config.Webhooks)) {
+		err = g.patch(ctx, &config, webhooks)
 	}
 	if failure := fmt.Sprint(err); failure != g.failure {
 		if g.failure = failure; err != nil {
@@ -60,8 +66,7 @@ func (g *gates) sync(ctx context.Context) {
 		}
 	}
 
-	// A name counts once it has been listed for a whole interval, and no longer once it is being taken out.
-	listed = slices.DeleteFunc(listed, func(name corev1.ResourceName) bool { return !slices.Contains(want, name) })
+	// A name counts once it has been listed for a whole interval.
 	gated := slices.DeleteFunc(slices.Clone(listed), func(name corev1.ResourceName) bool { return g.synced && !slices.Contains(g.listed, name) })
 	if !g.synced || !slices.Equal(gated, g.told) {
 		g.state.Update(func(s *model.Snapshot) { s.SetGated(gated) })
@@ -69,47 +74,59 @@ func (g *gates) sync(ctx context.Context) {
 	g.synced, g.listed, g.told = true, listed, gated
 }
 
-type operation struct {
-	Op    string `json:"op"`
-	Path  string `json:"path"`
-	Value string `json:"value"`
+// withNames returns the webhooks as they should be: the chart's, and for each a
+// copy that selects the names, and nothing that the original selects.
+func withNames(webhooks []admissionv1.MutatingWebhook, names []corev1.ResourceName) []admissionv1.MutatingWebhook {
+	charts := slices.DeleteFunc(slices.Clone(webhooks), isCopy)
+	if len(names) == 0 {
+		return charts
+	}
+	list, _ := json.Marshal(names) // It is also a CEL list.
+	all := slices.Clone(charts)
+	for _, original := range charts {
+		if len(original.MatchConditions) != 1 || !strings.Contains(original.MatchConditions[0].Expression, noNames) {
+			continue
+		}
+		webhook, selects := *original.DeepCopy(), original.MatchConditions[0].Expression
+		webhook.Name = copyPrefix + original.Name
+		webhook.MatchConditions = []admissionv1.MatchCondition{
+			{Name: "uses-a-class-name", Expression: strings.Replace(selects, noNames, "name in "+string(list), 1)},
+			{Name: "not-sent-already", Expression: "!(" + selects + ")"},
+		}
+		all = append(all, webhook)
+	}
+	return all
 }
 
-// reviseNames returns the names that every webhook lists, and the patch that makes each list the wanted ones.
-func reviseNames(config *admissionv1.MutatingWebhookConfiguration, want []corev1.ResourceName) (listed []corev1.ResourceName, patch []operation) {
-	// A JSON list of resource names is also a CEL list.
-	wanted, _ := json.Marshal(append([]corev1.ResourceName{}, want...)) // Strings always marshal.
-	first := true
-	for i, webhook := range config.Webhooks {
-		for j, condition := range webhook.MatchConditions {
-			match := nameList.FindStringSubmatch(condition.Expression)
-			if match == nil {
-				continue
-			}
-			var names []corev1.ResourceName
-			_ = json.Unmarshal([]byte(match[1]), &names) // A list edited by hand covers nothing, and is replaced.
-			if first {
-				listed, first = names, false
-			}
-			listed = slices.DeleteFunc(slices.Clone(listed), func(name corev1.ResourceName) bool { return !slices.Contains(names, name) })
-			if match[1] != string(wanted) {
-				path := fmt.Sprintf("/webhooks/%d/matchConditions/%d/expression", i, j)
-				patch = append(patch,
-					operation{"test", path, condition.Expression},
-					operation{"replace", path, nameList.ReplaceAllLiteralString(condition.Expression, "name in "+string(wanted))})
+func byName(webhooks []admissionv1.MutatingWebhook) []admissionv1.MutatingWebhook {
+	return slices.SortedFunc(slices.Values(webhooks), func(a, b admissionv1.MutatingWebhook) int { return strings.Compare(a.Name, b.Name) })
+}
+
+func isCopy(webhook admissionv1.MutatingWebhook) bool {
+	return strings.HasPrefix(webhook.Name, copyPrefix)
+}
+
+// covered returns those of the names that every one of the chart's webhooks has a copy for.
+func covered(webhooks []admissionv1.MutatingWebhook, names []corev1.ResourceName) []corev1.ResourceName {
+	return slices.DeleteFunc(slices.Clone(names), func(name corev1.ResourceName) bool {
+		originals, copies := 0, 0
+		for _, webhook := range webhooks {
+			if !isCopy(webhook) {
+				originals++
+			} else if slices.ContainsFunc(webhook.MatchConditions, func(c admissionv1.MatchCondition) bool {
+				return strings.Contains(c.Expression, strconv.Quote(string(name)))
+			}) {
+				copies++
 			}
 		}
-	}
-	return listed, patch
+		return copies == 0 || copies < originals
+	})
 }
 
-// patch leaves the rest of the configuration to Helm and to the certificate's rotator.
-func (g *gates) patch(ctx context.Context, config *admissionv1.MutatingWebhookConfiguration, patch []operation) error {
+func (g *gates) patch(ctx context.Context, config *admissionv1.MutatingWebhookConfiguration, webhooks []admissionv1.MutatingWebhook) error {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
-	body, err := json.Marshal(patch)
-	if err != nil {
-		return fmt.Errorf("encoding a patch: %w", err)
-	}
-	return g.client.Patch(ctx, config, client.RawPatch(types.JSONPatchType, body))
+	after := config.DeepCopy()
+	after.Webhooks = webhooks
+	return g.client.Patch(ctx, after, client.StrategicMergeFrom(config, client.MergeFromWithOptimisticLock{}))
 }

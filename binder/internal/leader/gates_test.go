@@ -8,32 +8,29 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-func configWith(expressions ...string) *admissionv1.MutatingWebhookConfiguration {
-	config := &admissionv1.MutatingWebhookConfiguration{}
-	for _, expression := range expressions {
-		config.Webhooks = append(config.Webhooks, admissionv1.MutatingWebhook{MatchConditions: []admissionv1.MatchCondition{{Expression: expression}}})
+func chart() []admissionv1.MutatingWebhook {
+	return []admissionv1.MutatingWebhook{
+		{Name: "vmis", MatchConditions: []admissionv1.MatchCondition{{Name: "c", Expression: "f(name in [])"}}},
+		{Name: "pods", MatchConditions: []admissionv1.MatchCondition{{Name: "c", Expression: "g(name in []) || h"}}},
 	}
-	return config
 }
 
-func TestOnlyNamesInEveryWebhookAreGated(t *testing.T) {
-	want := []corev1.ResourceName{"a.com/x", "b.com/y"}
-	listed, patch := reviseNames(configWith(`f(name in ["a.com/x","b.com/y"])`, `g(name in ["a.com/x"]) || h`), want)
-	assert.Equal(t, want[:1], listed)
-	assert.Equal(t, []operation{
-		{"test", "/webhooks/1/matchConditions/0/expression", `g(name in ["a.com/x"]) || h`},
-		{"replace", "/webhooks/1/matchConditions/0/expression", `g(name in ["a.com/x","b.com/y"]) || h`},
-	}, patch)
+var names = []corev1.ResourceName{"a.com/x", "b.com/y"}
+
+func TestTheChartsWebhooksAreCopiedAndLeftAlone(t *testing.T) {
+	webhooks := withNames(withNames(chart(), names[:1]), names)
+	assert.Len(t, webhooks, 4)
+	assert.Equal(t, chart(), webhooks[:2])
+	assert.Equal(t, admissionv1.MutatingWebhook{Name: "other-names.pods", MatchConditions: []admissionv1.MatchCondition{
+		{Name: "uses-a-class-name", Expression: `g(name in ["a.com/x","b.com/y"]) || h`},
+		{Name: "not-sent-already", Expression: "!(g(name in []) || h)"},
+	}}, webhooks[3])
+	assert.Equal(t, chart(), withNames(webhooks, nil))
 }
 
-func TestAnEmptyListIsLeftAlone(t *testing.T) {
-	listed, patch := reviseNames(configWith("f(name in [])"), nil)
-	assert.Empty(t, listed)
-	assert.Empty(t, patch)
-}
-
-func TestNothingIsGatedWithoutTheConfiguration(t *testing.T) {
-	listed, patch := reviseNames(configWith(), []corev1.ResourceName{"a.com/x"})
-	assert.Empty(t, listed)
-	assert.Empty(t, patch)
+func TestANameIsGatedOnlyIfEveryWebhookCoversIt(t *testing.T) {
+	assert.Equal(t, names[:1], covered(withNames(chart(), names[:1]), names))
+	assert.Empty(t, covered(withNames(chart(), names)[:3], names))
+	assert.Empty(t, covered(withNames(chart(), names), []corev1.ResourceName{"a.com/"}))
+	assert.Empty(t, covered(nil, names))
 }

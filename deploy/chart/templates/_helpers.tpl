@@ -31,18 +31,3 @@ clientConfig:
     port: {{ $root.Values.binder.servicePort }}
     path: {{ index . 1 }}
 {{- end }}
-
-{{/*
-The CEL test for class resource names outside gpuberth.io/. The binder keeps the
-list in step with the classes. An upgrade carries it over, so that no pod on such
-a name slips past the gate meanwhile.
-*/}}
-{{- define "gpuberth.otherNames" -}}
-{{- $test := "name in []" -}}
-{{- range (lookup "admissionregistration.k8s.io/v1" "MutatingWebhookConfiguration" "" "gpuberth").webhooks -}}
-{{- range .matchConditions -}}
-{{- $test = regexFind `name in \[[^\]]*\]` .expression | default $test -}}
-{{- end -}}
-{{- end -}}
-{{- $test -}}
-{{- end }}

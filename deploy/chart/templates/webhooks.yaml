@@ -1,5 +1,8 @@
 # The match conditions keep everything that asks for no GPU class away from the
 # binder, so an outage of the binder cannot touch it.
+#
+# For classes with other resource names, the binder adds a copy of each mutating
+# webhook with "name in []" filled in. Keep that text, and one condition each.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -19,7 +22,7 @@ webhooks:
       [object.spec.domain.devices].exists(d,
       ((has(d.gpus) ? d.gpus : []) + (has(d.hostDevices) ? d.hostDevices : []))
       .map(e, has(e.deviceName), e.deviceName).exists(name,
-      name.lowerAscii().contains('gpuberth.io/') || {{ include "gpuberth.otherNames" . }})))
+      name.lowerAscii().contains('gpuberth.io/') || name in [])))
 - name: pods.gpuberth.io
   {{- include "gpuberth.webhook" (list . "/pods") | nindent 2 }}
   failurePolicy: Fail
@@ -37,7 +40,7 @@ webhooks:
       (has(object.spec) &&
       ((has(object.spec.containers) ? object.spec.containers : []) + (has(object.spec.initContainers) ? object.spec.initContainers : []))
       .exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(name,
-      name.startsWith('gpuberth.io/') || {{ include "gpuberth.otherNames" . }})))
+      name.startsWith('gpuberth.io/') || name in [])))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
