@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -23,41 +24,63 @@ import (
 
 const h100ID = "10de:2330"
 
-// Not parallel: it replaces the binder under every test.
-func TestHelmUpgradeUnderARunningVM(t *testing.T) {
+// Not parallel: every test uses the binder that this one replaces.
+func TestHelmLeavesRunningVMsAlone(t *testing.T) {
 	p := newPool(t)
 	node := p.addNode(host.EightH100, agentInPod)
-	// The binder writes such a name into the webhooks, which helm then writes too.
+	// For such a name the binder writes to the webhook configuration, as helm does.
 	class := p.class("h100", h100ID)
 	class.Spec.ResourceName = "nvidia.com/" + class.Name
 	p.Create(class)
 	p.Free(class.Name, 8)
-	before := p.run("before", rig.Class(class.Name, 2))
+	guests := []guest{p.run("first", rig.Class(class.Name, 2))}
 
-	// Whichever tag an earlier run has left.
-	tag := nextTag
-	if p.chartPods("")[0].Spec.Containers[0].Image == repository+":"+nextTag {
-		tag = firstTag
+	rawPodsAreGated := func(ctx context.Context) error {
+		raw := rig.Pod(p.name, "raw", class.Resource(), 1)
+		if err := p.Client.Create(ctx, raw, client.DryRunAll); err != nil {
+			return err
+		}
+		if !slices.Equal(raw.Spec.SchedulingGates, []corev1.PodSchedulingGate{{Name: naming.Gate}}) {
+			return fmt.Errorf("a pod that asks for %s gets the gates %v", class.Resource(), raw.Spec.SchedulingGates)
+		}
+		return nil
 	}
-	p.Must(helm(t.Context(), "upgrade", "--set", "image.tag="+tag))
-	raw := rig.Pod(p.name, "raw", class.Resource(), 1)
-	p.Must(p.Client.Create(t.Context(), raw, client.DryRunAll))
-	assert.Equal(t, []corev1.PodSchedulingGate{{Name: naming.Gate}}, raw.Spec.SchedulingGates)
+	stillWorks := func(after, tag string) {
+		t.Log("after", after)
+		p.Must(rawPodsAreGated(t.Context()))
+		p.chartRuns(repository + ":" + tag)
+		p.allocatable(node, class, 8)
+		p.undisturbed(guests...)
+		guests = append(guests, p.run("after-"+after, rig.Class(class.Name, 2)))
+		p.distinct(guests...)
+	}
+
+	p.Must(deploy(t.Context(), "upgrade", "--set", "image.tag="+nextTag, "--set", "agent.privileged=false"))
+	stillWorks("upgrade", nextTag)
+
+	p.Must(helm(t.Context(), "rollback"))
+	stillWorks("rollback", firstTag)
+
+	p.Must(helm(t.Context(), "uninstall"))
+	p.allocatable(node, class, 0)
+	p.undisturbed(guests...)
+	p.Must(deploy(t.Context(), "install"))
+	p.Eventually("the new binder to lead", rawPodsAreGated)
+	stillWorks("reinstall", firstTag)
+}
+
+// chartRuns waits until all the chart's pods have an image, and checks that none has crashed.
+func (p *pool) chartRuns(image string) {
+	p.t.Helper()
 	p.Eventually("the old pods to go", func(context.Context) error {
 		for _, pod := range p.chartPods("") {
-			if pod.Spec.Containers[0].Image != repository+":"+tag {
-				return fmt.Errorf("%s is still there", pod.Name)
+			if pod.Spec.Containers[0].Image != image || pod.Status.Phase != corev1.PodRunning {
+				return fmt.Errorf("%s is %s with %s", pod.Name, pod.Status.Phase, pod.Spec.Containers[0].Image)
 			}
+			require.Zero(p.t, pod.Status.ContainerStatuses[0].RestartCount, pod.Name)
 		}
 		return nil
 	})
-
-	p.allocatable(node, class, 8)
-	p.distinct(before, p.run("after", rig.Class(class.Name, 6)))
-	p.undisturbed(before)
-	for _, pod := range p.chartPods("") {
-		assert.Zero(t, pod.Status.ContainerStatuses[0].RestartCount, pod.Name)
-	}
 }
 
 func TestVMsStartAfterRestartsOfKubeletAndTheAgent(t *testing.T) {

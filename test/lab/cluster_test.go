@@ -70,7 +70,7 @@ func start(ctx context.Context, dir, cgroup string) (err error) {
 	if err := os.WriteFile(filepath.Join(dir, "values.yaml"), []byte(values), 0o600); err != nil {
 		return err
 	}
-	if err := helm(ctx, "install", "--create-namespace"); err != nil {
+	if err := deploy(ctx, "install", "--create-namespace"); err != nil {
 		return fmt.Errorf("%w\n%s", err, describe(ctx, rig.Namespace))
 	}
 	return nil
@@ -104,12 +104,16 @@ func startControlPlane(ctx context.Context) (err error) {
 	return lab.StartControllers(ctx)
 }
 
-// helm installs or upgrades the chart, and returns when its pods are ready.
-func helm(ctx context.Context, verb string, flags ...string) error {
+// deploy installs or upgrades the chart.
+func deploy(ctx context.Context, verb string, flags ...string) error {
+	return helm(ctx, verb, append([]string{cluster.Repository("deploy/chart"), "--values", filepath.Join(lab.Dir, "values.yaml")}, flags...)...)
+}
+
+// helm acts on the release, and returns when its pods are ready.
+func helm(ctx context.Context, verb string, args ...string) error {
 	_, err := tool(ctx, "helm", append([]string{
-		verb, "gpuberth", cluster.Repository("deploy/chart"), "--namespace", rig.Namespace,
-		"--values", filepath.Join(lab.Dir, "values.yaml"), "--wait", "--timeout", cluster.Patience.String(),
-	}, flags...)...)
+		verb, "gpuberth", "--namespace", rig.Namespace, "--wait", "--timeout", cluster.Patience.String(),
+	}, args...)...)
 	return err
 }
 
