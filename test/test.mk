@@ -5,7 +5,7 @@
 test-image: ## Build the image with buildah and start both programs in it (as root)
 	$(GO) test -tags image -count 1 -v -timeout 30m ./test/image
 
-test-kernel: build ## Run the agent on a real kernel in QEMU
+test-kernel: ## Run the agent on a real kernel in QEMU
 	$(GO) test -tags kernel -count 1 -v -timeout 30m ./test/kernel
 
 # Its tests mostly wait for kubelet, so more run at once than a small machine has cores.

@@ -143,19 +143,24 @@ func writeInitramfs(dir, modules string) error {
 }
 
 func stageTests(dir string) error {
-	// go test also passes paths of this machine.
+	// The guest gets go test's flags, but for the one that names a file here.
 	arguments := slices.DeleteFunc(slices.Clone(os.Args[1:]), func(flag string) bool { return strings.HasPrefix(flag, "-test.testlogfile") })
 	if err := errors.Join(os.Mkdir(dir, 0o755), os.WriteFile(filepath.Join(dir, "arguments"), []byte(strings.Join(arguments, "\x00")), 0o644)); err != nil {
 		return err
 	}
-	for name, source := range map[string]string{"init": "init.sh", "kernel.test": "/proc/self/exe", "gpuberth-agent": cluster.Repository("bin/gpuberth-agent")} {
+	for name, source := range map[string]string{"init": "init.sh", "kernel.test": "/proc/self/exe"} {
 		data, err := os.ReadFile(source)
 		if err != nil {
-			return fmt.Errorf("%w; run: make test-kernel", err)
+			return err
 		}
 		if err := os.WriteFile(filepath.Join(dir, name), data, 0o755); err != nil {
 			return err
 		}
+	}
+	build := exec.Command("go", "build", "-tags=grpcnotrace", "-ldflags=-s -w", "-o", dir+"/", "./cmd/gpuberth-agent")
+	build.Dir = cluster.Repository()
+	if out, err := build.CombinedOutput(); err != nil {
+		return fmt.Errorf("building the agent: %w\n%s", err, out)
 	}
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -82,7 +83,7 @@ func startNode(t *testing.T, namespaces uintptr) *node {
 		assert.Empty(t, n.Panics())
 		n.report()
 		if t.Failed() {
-			t.Log("the agent's log:\n" + log.String())
+			t.Log("the agent's log:\n" + regexp.MustCompile(".*network is unreachable.*\n").ReplaceAllString(log.String(), ""))
 		}
 	})
 	return n
