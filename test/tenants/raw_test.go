@@ -195,9 +195,11 @@ func TestAnOutageOfTheBinderStopsOnlyWhatAsksForAClass(t *testing.T) {
 
 	// The holds are as safe as before.
 	for webhook, object := range map[string]client.Object{
-		"pods.gpuberth.io":       rig.Pod(acme, "raw", rawName, 1),
-		"vmis.gpuberth.io":       rig.VMI(acme, "raw", rig.GPUs(rawName, 1)),
-		"gpudevices.gpuberth.io": rig.Device(acme, "order", hopper, 1),
+		"other-names.pods.gpuberth.io": rig.Pod(acme, "raw", rawName, 1),
+		"other-names.vmis.gpuberth.io": rig.VMI(acme, "raw", rig.GPUs(rawName, 1)),
+		"pods.gpuberth.io":             rig.Pod(acme, "own", h100Name, 1),
+		"vmis.gpuberth.io":             rig.VMI(acme, "own", rig.Class(hopper, 1)),
+		"gpudevices.gpuberth.io":       rig.Device(acme, "order", hopper, 1),
 	} {
 		require.ErrorContains(t, tenant.Create(t.Context(), object), fmt.Sprintf("failed calling webhook %q", webhook))
 	}
