@@ -106,7 +106,7 @@ func TestVMOfABrandNewClassIsGated(t *testing.T) {
 	r := rig.Use(t)
 	addA100s(r, nil)
 	r.Intercept(func(request rig.Request, forward func() int) {
-		if !strings.Contains(request.Path, "/mutatingwebhookconfigurations/") {
+		if !strings.Contains(request.Path, "/mutatingwebhookconfigurations") {
 			forward()
 		}
 	})

@@ -12,6 +12,7 @@ import (
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/test/internal/rig"
 )
 
@@ -69,7 +70,7 @@ func TestVMLandsOnTheFullestNodeThatTakesIt(t *testing.T) {
 			taint(r)
 			class := r.Free("h100", 8)
 			r.Edit(class, func() {
-				class.Spec.Tolerations = []corev1.Toleration{{Key: gpuTaint.Key, Operator: corev1.TolerationOpExists}}
+				class.Spec.Tolerations = []v1alpha1.Toleration{{Key: gpuTaint.Key, Operator: corev1.TolerationOpExists}}
 			})
 			r.Free("h100", 12)
 		}, nothing, "gpu-2"},

@@ -43,10 +43,8 @@ var transient = []schema.GroupVersionKind{
 // guards, so a finalizer that is never lifted fails the test that left it.
 func (r *Rig) reset(ctx context.Context) error {
 	r.Intercept(nil)
-	if slices.ContainsFunc(r.Binders(), (*Binder).disturbed) {
-		if err := r.restartBinders(ctx); err != nil {
-			return err
-		}
+	if err := restart(ctx, slices.DeleteFunc(r.Binders(), (*Binder).undisturbed)); err != nil {
+		return err
 	}
 	for _, n := range r.Nodes() {
 		if err := n.revive(ctx); err != nil {
@@ -61,20 +59,20 @@ func (r *Rig) reset(ctx context.Context) error {
 	return r.awaitReady(ctx)
 }
 
-func (b *Binder) disturbed() bool {
-	return !b.Running() || b.frozen.Load() || b.extraFlags
+func (b *Binder) undisturbed() bool {
+	return b.Running() && !b.frozen.Load() && !b.extraFlags
 }
 
-func (r *Rig) restartBinders(ctx context.Context, flags ...string) error {
-	for _, binder := range r.Binders() {
+func restart(ctx context.Context, binders []*Binder, flags ...string) error {
+	for _, binder := range binders {
 		binder.Kill()
 	}
-	for _, binder := range r.Binders() {
+	for _, binder := range binders {
 		if err := errors.Join(binder.ExpireLease(ctx), binder.launch(flags...)); err != nil {
 			return err
 		}
 	}
-	for _, binder := range r.Binders() {
+	for _, binder := range binders {
 		if err := binder.awaitReady(ctx); err != nil {
 			return err
 		}

@@ -266,7 +266,7 @@ func (r *Test) AddNode(spec NodeSpec) *Node {
 // RestartBinders stops every replica, and starts them with more flags, which last for this test.
 func (r *Test) RestartBinders(flags ...string) {
 	r.t.Helper()
-	r.Must(r.restartBinders(r.t.Context(), flags...))
+	r.Must(restart(r.t.Context(), r.Binders(), flags...))
 	r.Eventually("admission", r.admissionReady)
 }
 
