@@ -83,7 +83,7 @@ func Run(ctx context.Context, options Options) error {
 	}()
 
 	waiting, untidy := false, false
-	for due := dueScan; ctx.Err() == nil; due = a.triggers.next(ctx, waiting) {
+	for due := dueScan; ctx.Err() == nil; due = a.triggers.next(ctx, waiting, len(a.found)) {
 		if due != dueGlance || a.kubelet.UsesChanged(ctx) {
 			waiting = a.reconcile(ctx, due)
 			untidy = untidy || due != dueReview

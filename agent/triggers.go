@@ -17,8 +17,10 @@ const (
 	gather = 50 * time.Millisecond
 	// afterthought is when the host is read once more after a change. A driver may still have been at work.
 	afterthought = 500 * time.Millisecond
-	// scanPeriod bounds how long a change that raises no event goes unseen.
-	scanPeriod = time.Minute
+	// scanPeriod bounds how long a change that raises no event goes unseen. The largest hosts get
+	// one period for every whole unitsPerPeriod units, which keeps the idle cost level.
+	scanPeriod     = time.Minute
+	unitsPerPeriod = 256
 
 	// kubelet cannot be watched, and says nothing when a pod ends. It is asked soon after an
 	// event, then at intervals that double up to one of these.
@@ -75,7 +77,7 @@ func (t *triggers) hostChanged() {
 }
 
 // next waits until some work is due.
-func (t *triggers) next(ctx context.Context, waiting bool) due {
+func (t *triggers) next(ctx context.Context, waiting bool, units int) due {
 	if waiting {
 		t.poll = min(t.poll, waitingPoll)
 	}
@@ -97,7 +99,7 @@ func (t *triggers) next(ctx context.Context, waiting bool) due {
 		return dueScan
 	case !now.Before(t.scanAt):
 		work := t.atScan
-		t.scanAt, t.atScan = now.Add(scanPeriod), dueReview
+		t.scanAt, t.atScan = now.Add(max(scanPeriod, scanPeriod*time.Duration(units/unitsPerPeriod))), dueReview
 		return work
 	case t.poll == idlePoll:
 		return dueGlance
@@ -108,7 +110,7 @@ func (t *triggers) next(ctx context.Context, waiting bool) due {
 
 func (t *triggers) followKernel(ctx context.Context) {
 	if err := uevent.Listen(ctx, t.hostChanged); err != nil {
-		t.log.Warn("Cannot hear the kernel's events; some changes will take a minute to show", "error", err)
+		t.log.Warn("Cannot hear the kernel's events; some changes will show only at the next timed scan", "error", err)
 	}
 }
 
@@ -116,7 +118,7 @@ func (t *triggers) followKernel(ctx context.Context) {
 func (t *triggers) followDir(ctx context.Context, dir string, changed func()) {
 	watcher, err := fsnotify.NewWatcher()
 	if err != nil {
-		t.log.Warn("Cannot watch a directory; some changes will take a minute to show", "dir", dir, "error", err)
+		t.log.Warn("Cannot watch a directory; some changes will show only at the next timed scan", "dir", dir, "error", err)
 		return
 	}
 	defer func() { _ = watcher.Close() }()

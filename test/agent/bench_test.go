@@ -37,14 +37,15 @@ func manyVGPUs(h *host.Host) {
 // BenchmarkIdleDaemon measures the real program over one period of its slowest timer, with half
 // of its units in use. Beside it stand the 3,000 devices that KubeVirt registers on every node.
 func BenchmarkIdleDaemon(b *testing.B) {
-	const settling, period = 30 * time.Second, time.Minute
+	const settling = 30 * time.Second
 	for _, c := range []struct {
-		name  string
-		shape host.Shape
-		spec  v1alpha1.GPUClassSpec
+		name   string
+		shape  host.Shape
+		spec   v1alpha1.GPUClassSpec
+		period time.Duration
 	}{
-		{"8xH100", host.EightH100, passthrough(gpu, "10de:2330")},
-		{"512vGPUs", manyVGPUs, vgpu(gpu, "L40S-1Q")},
+		{"8xH100", host.EightH100, passthrough(gpu, "10de:2330"), time.Minute},
+		{"512vGPUs", manyVGPUs, vgpu(gpu, "L40S-1Q"), 2 * time.Minute},
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			n := newNode(b, c.shape)
@@ -68,7 +69,7 @@ func BenchmarkIdleDaemon(b *testing.B) {
 
 			cpu, rss := cpuTime(b, pid), 0.0
 			for b.Loop() {
-				for range period / time.Second {
+				for range c.period / time.Second {
 					time.Sleep(time.Second)
 					rss = max(rss, memoryMiB(b, pid, "VmRSS"))
 				}
