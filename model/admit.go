@@ -159,6 +159,11 @@ func (s *Snapshot) CheckVM(obj *virtv1.VirtualMachine) *Refusal {
 	if _, err := holdIn(annotations); err != nil {
 		return refuse(InvalidRequest, "the annotation %s is %q, so nothing is held; it must be \"true\" or \"false\"", naming.HoldAnnotation, annotations[naming.HoldAnnotation])
 	}
+	for _, name := range slices.Sorted(maps.Keys(annotations)) {
+		if _, ours := cutPrefixFold(name, naming.Group+"/"); ours && name != naming.HoldAnnotation {
+			return refuse(InvalidRequest, "the annotation %s has no effect; the one that a VM can have is %s", name, naming.HoldAnnotation)
+		}
+	}
 	if misplaced, _ := holdIn(obj.Annotations); misplaced && annotations[naming.HoldAnnotation] == "" {
 		return refuse(InvalidRequest, "the annotation %s is on the VM itself, so nothing is held; it belongs under spec.template.metadata", naming.HoldAnnotation)
 	}

@@ -58,6 +58,7 @@ func TestAVMIIsRefusedOnlyForWhatWaitingCannotMend(t *testing.T) {
 		`ClassNotFound: there is no GPUClass "a100"; the classes are h100, h100-alt, l40s, t4`: {gpus("gpuberth.io/a100")},
 		`DeviceNotFound: there is no GPUDevice "theirs" in namespace tenant-acme`:              {gpus("device.gpuberth.io/theirs")},
 		"DeviceNotFound: the GPUDevice held-gpu-0 belongs to the VM held":                      {gpus("device.gpuberth.io/held-gpu-0")},
+		`ClassNotFound: there is no GPUClass "train"; to name the GPUDevice, write ` + train:   {gpus("gpuberth.io/train")},
 		"NotEntitled: class t4 needs a grant":                                                  {gpus("gpuberth.io/t4")},
 		"OverMaxPerVM: 2 units of class t4 are more than its maxPerVM of 1":                    {gpus("gpuberth.io/t4", "gpuberth.io/t4")},
 		"OverMaxPerVM: 3 units of class h100 are more than its maxPerVM of 2":                  {gpus(train, h100)},
@@ -106,6 +107,8 @@ func TestAVMOverBudgetIsWarnedAndItsVMIAdmitted(t *testing.T) {
 	w.vm("more", h100s(1))
 	w.vm("no-gpu")
 	w.vm("misspelt", func(t *template) { t.ObjectMeta.Annotations = map[string]string{"gpuberth.io/hold": "yes"} })
+	w.vm("unknown", func(t *template) { t.ObjectMeta.Annotations = map[string]string{"gpuberth.io/holds": "true"} })
+	assert.Contains(t, check("unknown").Message, "gpuberth.io/holds has no effect")
 	assert.Nil(t, check("running"), "its own use is not held against it")
 	assert.Nil(t, check("no-gpu"))
 	assert.Equal(t, model.OverBudget, check("more").Reason)

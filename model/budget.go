@@ -56,11 +56,16 @@ func ordersOf(devices []*device) []order {
 // checkOrders judges orders that bind together, as if the replaced devices were gone.
 func (s *Snapshot) checkOrders(namespace string, orders []order, replaced []*device) *Refusal {
 	pending := balance{}
+	var credited int64
 	for _, d := range replaced {
 		pending[item{charged, d.className()}] -= d.count
+		credited += d.count
 	}
 	for _, o := range orders {
 		if refusal := s.checkOrder(namespace, o, pending); refusal != nil {
+			if refusal.Reason == OverBudget && credited > 0 {
+				refusal.Message += fmt.Sprintf(" (the %d that this would replace are not counted)", credited)
+			}
 			return refusal.of(o.class, o.count)
 		}
 		pending[item{charged, o.class}] += o.count

@@ -93,7 +93,9 @@ func TestEligibility(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
 			w.node("n1", 8, c.node)
-			w.editClass("h100", func(s *v1alpha1.GPUClassSpec) { s.Tolerations = []corev1.Toleration{c.toleration} })
+			w.editClass("h100", func(s *v1alpha1.GPUClassSpec) {
+				s.Tolerations = []v1alpha1.Toleration{v1alpha1.Toleration(c.toleration)}
+			})
 			assert.Equal(t, c.free, w.FreeOnNode("n1", "h100"))
 		})
 	}
@@ -199,4 +201,19 @@ func TestTheNumbersInAWaitFollowTheCluster(t *testing.T) {
 	w.after(5 * time.Second)
 	assert.Contains(t, whyNot(w.getDevice("other/big").Status.Conditions), "5 free in all")
 	assert.Contains(t, whyNot(w.getDevice("over").Status.Conditions), "with 2 in use")
+}
+
+func TestAWaitCountsOnlyTheNodesThatCouldTakeIt(t *testing.T) {
+	w := tenants(t, "acme", "")
+	w.node("n1", 8)
+	w.node("n2", 2)
+	w.node("vgpu", 0, offering(l40s, 4))
+	w.runningPod(acme, "pod", "n2", 1)
+	for _, host := range []string{"n2", "misspelt"} {
+		w.device(acme, host, "h100", 2, func(d *v1alpha1.GPUDevice) { d.Spec.NodeSelector = map[string]string{corev1.LabelHostname: host} })
+	}
+	w.run("both", gpus(h100, l40s))
+	assert.Contains(t, whyNot(w.getDevice("n2").Status.Conditions), "hostname=n2, 2 of class h100 (1 free in all, at most 1 on one node); it goes ahead")
+	assert.Contains(t, whyNot(w.getDevice("misspelt").Status.Conditions), "(none on such a node); no ready, schedulable node has all of that")
+	assert.Contains(t, w.told("both"), "1 of class h100 (none on such a node) and 1 of class l40s (none on such a node)")
 }

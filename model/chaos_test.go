@@ -277,7 +277,7 @@ func TestAnySequenceOfEventsIsSafeAndEndsAsAFreshSnapshotWould(t *testing.T) {
 				c := newChaos(t, healthy)
 				moves := slices.Concat(
 					slices.Repeat([]func(){c.user, c.lag, c.user, c.lag, func() { c.round() }}, 4),
-					[]func(){c.fault, c.fault, c.failOver, c.quiesce, func() { c.now = c.now.Add(2 * time.Minute) }},
+					[]func(){c.fault, c.fault, c.failOver, c.quiesce, c.schedule, func() { c.now = c.now.Add(2 * time.Minute) }},
 				)
 				for range 300 {
 					moves[rapid.IntRange(0, len(moves)-1).Draw(t, "move")]()

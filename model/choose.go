@@ -43,6 +43,10 @@ func (c *cycle) chooseNode(p *pod, dm *demand) (*node, *Refusal) {
 		if until := c.avoidedUntil(p, n); c.waitUntil(until) {
 			return "kube-scheduler refused this VM's last pod, so it is avoided until " + formatTime(until)
 		}
+		if c.keptForHolds(n, dm) {
+			c.park(blocker{onNode, n.name})
+			return "its units are kept for Lost devices until the conflict between two classes there is mended"
+		}
 		if check == nil {
 			check = c.cluster.Check(p.obj, p.facts, c.tolerationsFor(dm.units("")))
 		}
@@ -64,6 +68,22 @@ func (c *cycle) chooseNode(p *pod, dm *demand) (*node, *Refusal) {
 		refusal.Message = strings.Join(troubles, "; ") + ", and its GPUs cannot move: " + refusal.Message
 	}
 	return nil, refusal
+}
+
+// keptForHolds keeps raw-name pods off units that devices have lost only because
+// two classes on their name collide. That is a slip which is soon mended.
+func (s *Snapshot) keptForHolds(n *node, dm *demand) bool {
+	for _, c := range n.collisions {
+		if c.class.resource != c.rival.resource || dm.loose[c.class.resource] == 0 {
+			continue
+		}
+		for d := range s.devicesOn[n.name] {
+			if d.class == c.class && d.target().phase == v1alpha1.PhaseLost {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 func (c *cycle) parkForFit(p *pod, dm *demand, check *fit.Check) {
@@ -101,7 +121,9 @@ func (c *cycle) checkHome(p *pod, dm *demand, n *node) (string, *Refusal) {
 		cause = "is not ready for VMs"
 	}
 	for _, d := range here {
-		if cause == "" && d.class != nil && slices.Contains(c.unfit(n, d.class.resource), d) {
+		// A device that is being replaced need not fit, if what replaces it does.
+		needed := slices.Contains(dm.devices, d) || !c.hasUnits(n, dm)
+		if cause == "" && d.class != nil && needed && slices.Contains(c.unfit(n, d.class.resource), d) {
 			cause, since = c.shortage(n, d.class.resource), later(since, n.shortSince[d.class.resource])
 		}
 	}

@@ -17,10 +17,11 @@ import (
 
 type class struct {
 	flight
-	obj      *v1alpha1.GPUClass
-	name     string
-	resource corev1.ResourceName
-	written  time.Time // when its status last was
+	obj         *v1alpha1.GPUClass
+	name        string
+	resource    corev1.ResourceName
+	tolerations []corev1.Toleration
+	written     time.Time // when its status last was
 
 	pool       *pool
 	shadowedBy []*class       // older classes that match some of the same units
@@ -97,7 +98,11 @@ func (s *Snapshot) setClass(name string, obj *v1alpha1.GPUClass) {
 		delete(s.classes, name)
 	}
 	if obj != nil {
-		s.classes[name] = &class{obj: obj, name: name, resource: obj.Resource()}
+		c = &class{obj: obj, name: name, resource: obj.Resource()}
+		for _, toleration := range obj.Spec.Tolerations {
+			c.tolerations = append(c.tolerations, corev1.Toleration(toleration))
+		}
+		s.classes[name] = c
 	}
 	s.reclassify(name)
 }

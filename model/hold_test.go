@@ -84,17 +84,33 @@ func TestAHeldVMThatCannotGrowKeepsWhatItHad(t *testing.T) {
 	assert.Equal(t, states{"vm-gpu-1": "Attached n1"}, w.devices())
 }
 
-func TestAHeldVMThatStartsWithNoGPUsLetsThemGo(t *testing.T) {
+func TestAHeldVMThatNamesNoClassLetsGoOnlyOnceItRuns(t *testing.T) {
 	w := newWorld(t)
 	w.node("n1", 4)
 	w.run("vm", h100s(2), holding)
 	w.stop("vm")
-	w.editVM("vm", gpus())
-	w.settle()
-	require.Len(t, w.devices(), 1)
+	w.editVM("vm", gpus("gpubert.io/h100"))
 	w.store.Put(w.newVMI("vm"))
+	w.after(time.Hour)
+	require.Equal(t, states{"vm-gpu-0": "Bound n1"}, w.devices())
+	edit(w, acme, "vm", func(v *virtv1.VirtualMachineInstance) { v.Status.Phase = virtv1.Running })
 	w.settle()
 	assert.Empty(t, w.devices())
+}
+
+func TestAHeldVMThatTurnsToTheRawNameLetsGoOnlyIfThatFits(t *testing.T) {
+	w := newWorld(t)
+	w.node("n1", 2)
+	w.run("vm", h100s(2), holding)
+	w.stop("vm")
+	w.editVM("vm", gpus(rawName, rawName, rawName))
+	w.start("vm")
+	w.stop("vm")
+	require.Equal(t, states{"vm-gpu-0": "Bound n1"}, w.devices())
+	w.editVM("vm", gpus(rawName, rawName))
+	w.start("vm")
+	assert.Empty(t, w.devices())
+	assert.Equal(t, "n1", w.nodeOf("vm"))
 }
 
 func TestAHeldVMStartsUnderALoweredBudgetAndAWithdrawnGrant(t *testing.T) {
@@ -256,4 +272,13 @@ func TestAResizeIsNoShortageForTheNeighbours(t *testing.T) {
 	}
 	assert.Equal(t, "n1", w.nodeOf("vm"))
 	assert.Equal(t, version, w.getDevice("neighbour").ResourceVersion)
+}
+
+func TestAVMThatWaitsForItsOwnOldPodNamesIt(t *testing.T) {
+	w := newWorld(t)
+	w.node("n1", 4)
+	w.run("vm", h100s(2), holding)
+	w.store.Remove(w.vmi("vm"))
+	w.start("vm")
+	assert.Contains(t, w.told("vm"), "this VM starts when that VMI's pod launcher-vm-0001 has finished")
 }

@@ -96,7 +96,7 @@ func (s *Snapshot) classify(n *node) {
 		}
 		s.enter(n, o.pool, false)
 		if len(matching) == 1 && !n.cordoned() {
-			_, tainted := n.Untolerated(matching[0].obj.Spec.Tolerations)
+			_, tainted := n.Untolerated(matching[0].tolerations)
 			s.enter(n, matching[0].pool, tainted)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 )
@@ -119,16 +120,31 @@ func (s *Snapshot) party(d *device) *demand {
 		at := other.target()
 		return other.class == nil || other.leaving() || !at.counted() || at.attached() || at.node != d.seen.node
 	})}
+	// Several VMs take turns with a device, and may have no node in common.
 	if len(vms) == 1 {
-		required := nodeaffinity.NewRequiredNodeAffinity(vms[0].nodeSelector, &corev1.Affinity{NodeAffinity: vms[0].nodeAffinity})
+		dm.tolerations = vms[0].tolerations
 		dm.object = func(n *node) string {
-			if match, _ := required.Match(n.Object); !match {
-				return "the VM's node selector or node affinity does not match"
+			if n.name == d.seen.node {
+				return "" // It is no worse off there than it was.
 			}
-			return ""
+			return s.cannotRun(vms[0], n)
 		}
 	}
 	return dm
+}
+
+// cannotRun says what would keep a stopped VM from starting on a node. A hold there would be worth nothing to it.
+func (s *Snapshot) cannotRun(m *vm, n *node) string {
+	required := nodeaffinity.NewRequiredNodeAffinity(m.nodeSelector, &corev1.Affinity{NodeAffinity: m.nodeAffinity})
+	switch match, _ := required.Match(n.Object); {
+	case !match:
+		return "the VM's node selector or node affinity does not match"
+	case n.Object.Labels[virtv1.NodeSchedulable] == "false":
+		return "KubeVirt does not schedule VMs there"
+	case slices.ContainsFunc(m.claims, func(claim key) bool { return s.cluster.OutOfReach(claim, n.Node) }):
+		return "one of the VM's volumes is out of reach"
+	}
+	return ""
 }
 
 func allSettled(devices []*device) bool {
@@ -146,6 +162,7 @@ func (c *cycle) move(dm *demand) *Refusal {
 	}
 	c.parkForUnits(dm)
 	if len(found) > 0 {
+		c.park(blocker{onVolumes, ""})
 		return noFit(found)
 	}
 	return c.noCapacity(dm)

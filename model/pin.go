@@ -58,7 +58,7 @@ func (s *Snapshot) tolerationsFor(units fit.Resources) []corev1.Toleration {
 	var tolerations []corev1.Toleration
 	for _, resource := range slices.Sorted(maps.Keys(units)) {
 		for _, c := range s.classesOn(resource) {
-			tolerations = append(tolerations, c.obj.Spec.Tolerations...)
+			tolerations = append(tolerations, c.tolerations...)
 		}
 	}
 	return tolerations
@@ -78,10 +78,16 @@ func (c *cycle) watchPin(p *pod) {
 		return condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse && condition.Reason != corev1.PodReasonSchedulingGated
 	})
 	pinnedAt, err := time.Parse(time.RFC3339, p.obj.Annotations[naming.PinnedAtAnnotation])
-	if i < 0 || err != nil || p.obj.DeletionTimestamp != nil || c.waitUntil(pinnedAt.Add(c.options.ScheduleGrace)) {
+	if err != nil || p.obj.DeletionTimestamp != nil || c.waitUntil(pinnedAt.Add(c.options.ScheduleGrace)) {
 		return
 	}
-	nodeName, said := p.facts.Node(), p.obj.Status.Conditions[i].Message
+	nodeName := p.facts.Node()
+	if i < 0 {
+		c.tell(p, refuse(NoFit, "the pod is pinned to node %s, and the scheduler %q has not placed it; check that this scheduler runs, and that the pod's volumes are being provisioned",
+			nodeName, p.obj.Spec.SchedulerName))
+		return
+	}
+	said := p.obj.Status.Conditions[i].Message
 	m := c.vmOfPod(p)
 	if m == nil || !m.restarts {
 		c.tell(p, refuse(NoFit, "the pod is pinned to node %s, and kube-scheduler refuses it: %s; it waits for that node, or restart it to choose again", nodeName, said))

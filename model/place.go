@@ -2,13 +2,11 @@ package model
 
 import (
 	"cmp"
-	"fmt"
 	"iter"
 	"maps"
 	"slices"
-	"strings"
 
-	"k8s.io/apimachinery/pkg/labels"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gpuberth/gpuberth/model/internal/fit"
 )
@@ -23,6 +21,8 @@ type demand struct {
 	exclude []string
 	// object says what else speaks against a node that has the units.
 	object func(*node) string
+	// tolerations are those of the devices' VM, beside their classes'.
+	tolerations []corev1.Toleration
 	// forPod leaves taints to object, as the pod may tolerate more than its classes do.
 	forPod bool
 }
@@ -79,8 +79,9 @@ func (s *Snapshot) hasUnits(n *node, dm *demand) bool {
 		if !n.suits(d) {
 			return false
 		}
-		if !dm.forPod && !d.occupies(n.name) {
-			if _, tainted := n.Untolerated(d.class.obj.Spec.Tolerations); tainted {
+		// A taint neither moves a device off its node nor keeps it from returning there.
+		if !dm.forPod && d.seen.node != n.name {
+			if _, tainted := n.Untolerated(slices.Concat(d.class.tolerations, dm.tolerations)); tainted {
 				return false
 			}
 		}
@@ -107,7 +108,7 @@ func (s *Snapshot) candidates(dm *demand) iter.Seq[*node] {
 	} else {
 		from = s.byResource[slices.Min(slices.Collect(maps.Keys(units)))].pool
 	}
-	ranked := from.ranked(units[from.resource], dm.forPod)
+	ranked := from.ranked(units[from.resource], dm.forPod || len(dm.tolerations) > 0)
 	if len(units) == 1 {
 		return ranked
 	}
@@ -130,60 +131,4 @@ func (c *cycle) parkForUnits(dm *demand) {
 	for _, name := range dm.prefer {
 		c.park(blocker{onNode, name})
 	}
-}
-
-// noCapacity says what a demand needs and what there is.
-func (s *Snapshot) noCapacity(dm *demand) *Refusal {
-	var parts []string
-	wayOut := "it goes ahead when enough units are freed or added"
-	describe := func(count int64, what string, p *pool) {
-		have := p.capacity()
-		state := fmt.Sprintf("%d free in all, at most %d on one node", have.free, have.maxFree)
-		switch {
-		case have.maxSize == 0:
-			state, wayOut = "no ready, schedulable node offers any", "an operator must add such a node or mend one"
-		case have.maxSize < count:
-			state, wayOut = fmt.Sprintf("no node has more than %d", have.maxSize), "ask for fewer"
-		}
-		parts = append(parts, fmt.Sprintf("%d of %s (%s)", count, what, state))
-	}
-	counts, selector := map[*class]int64{}, labels.Set{}
-	for _, d := range dm.devices {
-		counts[d.class] += d.count
-		maps.Copy(selector, d.obj.Spec.NodeSelector)
-	}
-	classes := slices.SortedFunc(maps.Keys(counts), byClassName)
-	for _, c := range classes {
-		describe(counts[c], "class "+c.name, c.pool)
-	}
-	for _, resource := range slices.Sorted(maps.Keys(dm.loose)) {
-		describe(dm.loose[resource], string(resource), s.byResource[resource].pool)
-	}
-	where := "one node"
-	if len(selector) > 0 {
-		where += " with the labels " + selector.String()
-	}
-	refusal := refuse(NoCapacity, "no room: needs, on %s, %s; %s", where, strings.Join(parts, " and "), wayOut)
-	if len(classes) > 0 {
-		refusal.of(classes[0].name, counts[classes[0]])
-	}
-	return refusal
-}
-
-// noFit says why the nodes that have the units will not do.
-func noFit(found objections) *Refusal {
-	const shown = 5
-	causes := slices.SortedFunc(maps.Keys(found), func(a, b string) int { return cmp.Or(cmp.Compare(found[b], found[a]), cmp.Compare(a, b)) })
-	var parts []string
-	for _, cause := range causes[:min(len(causes), shown)] {
-		parts = append(parts, fmt.Sprintf("on %s, %s", plural(found[cause], "node"), cause))
-	}
-	return refuse(NoFit, "no node that has the GPUs will do: %s; change what the VM asks for, or wait for a node that suits it", strings.Join(parts, "; "))
-}
-
-func plural(count int, noun string) string {
-	if count == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", count, noun)
 }

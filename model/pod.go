@@ -26,6 +26,10 @@ type pod struct {
 	told    time.Time   // when an event last said so
 }
 
+func byPodName(a, b *pod) int {
+	return byKey(a.key, b.key)
+}
+
 func finished(obj *corev1.Pod) bool {
 	return obj.Status.Phase == corev1.PodSucceeded || obj.Status.Phase == corev1.PodFailed
 }

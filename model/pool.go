@@ -61,6 +61,28 @@ func (p *pool) capacity() capacity {
 	return c
 }
 
+// capacityWhere sums up some of them. It visits every node, and serves only to explain a wait.
+func (p *pool) capacityWhere(counts func(*node) bool) capacity {
+	some := newPool(p.resource, p.class)
+	for b, nodes := range p.buckets {
+		if nodes = slices.DeleteFunc(slices.Clone(nodes), func(n *node) bool { return !counts(n) }); len(nodes) > 0 {
+			some.buckets[b] = nodes
+		}
+	}
+	return some.capacity()
+}
+
+func (p *pool) String() string {
+	if p.class != nil {
+		return "class " + p.class.name
+	}
+	return string(p.resource)
+}
+
+func (n *node) isIn(p *pool) bool {
+	return slices.ContainsFunc(n.entries, func(entry poolEntry) bool { return entry.pool == p })
+}
+
 // mostAllocated is kube-scheduler's score of that name, for one resource.
 func mostAllocated(size, free, count int64) int64 {
 	if size <= 0 {

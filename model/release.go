@@ -52,8 +52,17 @@ func (s *Snapshot) isWanted(d *device) bool {
 	for _, v := range s.wanting(d) {
 		if v.live() {
 			// What a held VM had before is kept until what it asks for now has taken its place.
-			return s.needs(v, d) || s.isHeld(d) && !s.fullyAttached(v)
+			return s.needs(v, d) || s.isHeld(d) && !s.hasItsPlace(v)
 		}
 	}
 	return d.stored && s.isHeld(d)
+}
+
+// hasItsPlace reports whether a VMI has all that it asks for. One that names no
+// class may only have misspelt it, and has its place when it has a node.
+func (s *Snapshot) hasItsPlace(v *vmi) bool {
+	if len(v.refs) > 0 {
+		return s.fullyAttached(v)
+	}
+	return v.scheduled || slices.ContainsFunc(v.pods.UnsortedList(), func(p *pod) bool { return p.facts.Node() != "" })
 }

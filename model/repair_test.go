@@ -198,3 +198,75 @@ func TestAVMWhoseUnitsAreStillThereStartsOnAShortNode(t *testing.T) {
 	w.after(time.Minute)
 	assert.Contains(t, w.told("younger"), "NodeUnavailable: node n1, which holds the VM's GPUs, offers 3 of nvidia.com/GH100_H100 where 4 are booked, and its GPUs cannot move")
 }
+
+func TestAHoldDoesNotMoveToWhereItsVMCannotStart(t *testing.T) {
+	for name, spoil := range map[string]func(*world){
+		"its disk is local": func(w *world) {
+			onN1 := &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
+				MatchExpressions: []corev1.NodeSelectorRequirement{{Key: corev1.LabelHostname, Operator: "In", Values: []string{"n1"}}},
+			}}}
+			w.store.Put(&corev1.PersistentVolume{ObjectMeta: w.meta("", "pv"), Spec: corev1.PersistentVolumeSpec{NodeAffinity: &corev1.VolumeNodeAffinity{Required: onN1}}})
+			w.store.Put(&corev1.PersistentVolumeClaim{ObjectMeta: w.meta(acme, "root"), Spec: corev1.PersistentVolumeClaimSpec{VolumeName: "pv"}})
+			w.editVM("vm", func(t *template) {
+				t.Spec.Volumes = []virtv1.Volume{{VolumeSource: virtv1.VolumeSource{DataVolume: &virtv1.DataVolumeSource{Name: "root"}}}}
+			})
+		},
+		"KubeVirt is down there": func(w *world) { w.editNode("n2", labelled("kubevirt.io/schedulable", "false")) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := stoppedOnN1(t, 8)
+			spoil(w)
+			w.editNode("n1", cordoned(true))
+			w.after(time.Hour)
+			assert.Equal(t, states{"vm-gpu-0": "Bound n1 NodeCordoned"}, w.devices())
+		})
+	}
+}
+
+func TestAHoldMayMoveToATaintThatItsVMTolerates(t *testing.T) {
+	w := stoppedOnN1(t, 8)
+	w.editNode("n2", tainted("dedicated", "NoSchedule"))
+	w.editNode("n1", cordoned(true))
+	w.settle()
+	assert.Equal(t, states{"vm-gpu-0": "Bound n1 NodeCordoned"}, w.devices())
+	w.editVM("vm", func(t *template) { t.Spec.Tolerations = []corev1.Toleration{{Key: "dedicated", Operator: "Exists"}} })
+	w.settle()
+	assert.Equal(t, states{"vm-gpu-0": "Bound n2"}, w.devices())
+}
+
+func TestALostDeviceMayAlwaysReturnToItsOwnNode(t *testing.T) {
+	w := stoppedOnN1(t, 0)
+	w.editNode("n1", tainted("dedicated", "NoSchedule"))
+	w.editVM("vm", func(t *template) { t.Spec.NodeSelector = map[string]string{"no": "node"} })
+	w.editNode("n1", w.ready(corev1.ConditionUnknown))
+	w.after(6 * time.Minute)
+	assert.Equal(t, states{"vm-gpu-0": "Lost n1 NoCapacity"}, w.devices())
+	w.editNode("n1", w.ready(corev1.ConditionTrue))
+	w.settle()
+	assert.Equal(t, states{"vm-gpu-0": "Bound n1"}, w.devices())
+}
+
+func TestAVMShrinksOntoWhatItsNodeHasLeft(t *testing.T) {
+	w := newWorld(t)
+	w.node("n1", 8)
+	w.run("vm", h100s(8), holding)
+	w.stop("vm")
+	w.run("neighbour", h100s(1))
+	w.editNode("n1", offering(rawName, 7))
+	w.editVM("vm", h100s(7))
+	w.start("vm")
+	assert.Equal(t, states{"vm-gpu-1": "Attached n1", "neighbour-gpu-0": "Pending NoCapacity"}, w.devices())
+}
+
+func TestAConflictBetweenClassesGivesNoHeldUnitToARawPod(t *testing.T) {
+	w := stoppedOnN1(t, 0)
+	w.rawPod("other", "pod", 3)
+	w.class("slip", func(c *v1alpha1.GPUClassSpec) { c.ResourceName = rawName })
+	w.settle()
+	assert.Equal(t, states{"vm-gpu-0": "Lost n1 NoCapacity"}, w.devices())
+	assert.Contains(t, w.told("other/pod"), "kept for Lost devices")
+	w.store.Delete(w.getClass("slip"), w.now)
+	w.settle()
+	assert.Equal(t, states{"vm-gpu-0": "Bound n1"}, w.devices())
+	assert.Empty(t, w.nodeOf("other/pod"))
+}

@@ -95,6 +95,8 @@ func (s *Snapshot) resolveEntry(namespace string, e *entry) *Refusal {
 		e.class = asClass[0]
 	case len(asClass) > 1:
 		return refuse(InvalidRequest, "%s is the resource name of the classes %s; name one, as %s<class>", e.deviceName, strings.Join(classNames(asClass), " and "), naming.ClassPrefix)
+	case isClass && s.devices[key{Namespace: namespace, Name: name}] != nil:
+		return refuse(ClassNotFound, "there is no GPUClass %q; to name the GPUDevice, write %[2]s%[1]s", name, naming.DevicePrefix)
 	case isClass:
 		return s.noSuchClass(name)
 	case len(onName) == 0 && strings.Contains(strings.ToLower(e.deviceName), "."+naming.ClassPrefix):

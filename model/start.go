@@ -66,6 +66,10 @@ func (c *cycle) start(p *pod) {
 		c.queue.signals = c.queue.signals[:signals]
 	}
 
+	for _, d := range dm.replaced {
+		c.enqueue(releaseDevice, d.key)
+	}
+
 	// 4. Once that has been seen stored, and what they replace is gone, let the pod through.
 	if allSettled(dm.devices) && len(dm.replaced) == 0 {
 		c.pin(p, n.name, c.tolerationsFor(dm.units("")))
@@ -165,7 +169,7 @@ func (c *cycle) checkStart(p *pod, dm *demand) *Refusal {
 		}
 		holder := c.vmis[d.seen.vmi.UID]
 		if !yields(holder, p.vmi) {
-			return refuse(DeviceInUse, "the GPUDevice %s is attached to the VMI %s; this VM starts when that one has ended", d.key.Name, d.seen.vmi.Name).of(d.className(), d.count)
+			return inUse(d, holder).of(d.className(), d.count)
 		}
 		for other := range holder.pods {
 			c.unseat(other) // It is seated again if it keeps the device.
@@ -182,6 +186,14 @@ func (c *cycle) checkStart(p *pod, dm *demand) *Refusal {
 		}
 	}
 	return nil
+}
+
+func inUse(d *device, holder *vmi) *Refusal {
+	if holder != nil && !holder.live() && len(holder.pods) > 0 {
+		return refuse(DeviceInUse, "the GPUDevice %s is attached to a VMI of %s that has stopped; this VM starts when that VMI's pod %s has finished",
+			d.key.Name, d.seen.vmi.Name, slices.MinFunc(holder.pods.UnsortedList(), byPodName).key.Name)
+	}
+	return refuse(DeviceInUse, "the GPUDevice %s is attached to the VMI %s; this VM starts when that one has ended", d.key.Name, d.seen.vmi.Name)
 }
 
 // yields reports whether a VMI must give its devices up to another: it is younger, and still at the gate.

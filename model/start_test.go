@@ -193,11 +193,13 @@ func TestAVMsOwnTolerationOpensATaintedNode(t *testing.T) {
 	w.node("n1", 8, tainted("dedicated", "NoSchedule"))
 	w.run("plain", h100s(1))
 	w.vm("tolerant", h100s(1))
-	w.start("tolerant", func(p *corev1.Pod) { p.Spec.Tolerations = []corev1.Toleration{{Key: "dedicated", Operator: "Exists"}} })
+	w.start("tolerant", func(p *corev1.Pod) {
+		p.Spec.Tolerations = []corev1.Toleration{{Key: "dedicated", Operator: "Exists"}}
+	})
 	assert.Equal(t, states{"plain-gpu-0": "Pending NoFit", "tolerant-gpu-0": "Attached n1"}, w.devices())
 
 	// A toleration that the class gains later reaches a pod that is already waiting.
-	w.editClass("h100", func(c *v1alpha1.GPUClassSpec) { c.Tolerations = []corev1.Toleration{{Operator: "Exists"}} })
+	w.editClass("h100", func(c *v1alpha1.GPUClassSpec) { c.Tolerations = []v1alpha1.Toleration{{Operator: "Exists"}} })
 	w.settle()
 	assert.Equal(t, "n1", w.nodeOf("plain"))
 	assert.Equal(t, []corev1.Toleration{{Operator: "Exists"}}, w.pods("plain")[0].Spec.Tolerations)
@@ -289,4 +291,17 @@ func TestAClaimThatAppearsWakesItsVM(t *testing.T) {
 	w.settle()
 	assert.Equal(t, "n1", w.nodeOf("vm"))
 	assert.Len(t, store.List[*v1alpha1.GPUDevice](w.store), 1)
+}
+
+func TestAPinnedPodThatNoSchedulerLooksAtSaysSo(t *testing.T) {
+	w := newWorld(t)
+	w.node("n1", 8)
+	w.vm("vm", h100s(1))
+	w.start("vm", func(p *corev1.Pod) { p.Spec.SchedulerName = "misspelt" })
+	w.after(time.Minute)
+	assert.Contains(t, w.told("vm"), `pinned to node n1, and the scheduler "misspelt" has not placed it`)
+
+	edit(w, acme, w.pods("vm")[0].Name, func(p *corev1.Pod) { p.Spec.NodeName = "n1" })
+	w.settle()
+	assert.Equal(t, states{"vm-gpu-0": "Attached n1"}, w.devices())
 }

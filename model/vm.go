@@ -32,6 +32,8 @@ type vmFacts struct {
 	// Where it can run, as far as that is known while it is stopped.
 	nodeSelector map[string]string
 	nodeAffinity *corev1.NodeAffinity
+	tolerations  []corev1.Toleration
+	claims       []key
 }
 
 // holdIn reads the hold annotation. The error is that of a value that is neither true nor false.
@@ -54,7 +56,14 @@ func vmFactsOf(obj *virtv1.VirtualMachine) vmFacts {
 		return facts
 	}
 	facts.hold, _ = holdIn(template.ObjectMeta.Annotations) // CheckVM warns of it.
-	facts.nodeSelector = template.Spec.NodeSelector
+	facts.nodeSelector, facts.tolerations = template.Spec.NodeSelector, template.Spec.Tolerations
+	for _, volume := range template.Spec.Volumes {
+		if volume.PersistentVolumeClaim != nil {
+			facts.claims = append(facts.claims, key{Namespace: obj.Namespace, Name: volume.PersistentVolumeClaim.ClaimName})
+		} else if volume.DataVolume != nil {
+			facts.claims = append(facts.claims, key{Namespace: obj.Namespace, Name: volume.DataVolume.Name})
+		}
+	}
 	if template.Spec.Affinity != nil {
 		facts.nodeAffinity = template.Spec.Affinity.NodeAffinity
 	}

@@ -53,12 +53,13 @@ type vmi struct {
 }
 
 type vmiFacts struct {
-	key      key
-	exists   bool
-	created  time.Time
-	final    bool
-	deleting bool
-	vm       types.UID
+	key       key
+	exists    bool
+	created   time.Time
+	scheduled bool
+	final     bool
+	deleting  bool
+	vm        types.UID
 }
 
 func (v *vmi) live() bool {
@@ -123,7 +124,7 @@ func (s *Snapshot) setVMI(k key, obj *virtv1.VirtualMachineInstance) {
 	v, refs := s.vmi(obj.UID), referencesIn(obj.Annotations)
 	facts := vmiFacts{
 		key: k, exists: true, created: obj.CreationTimestamp.Time,
-		final: obj.IsFinal(), deleting: obj.DeletionTimestamp != nil, vm: vmOf(obj),
+		scheduled: obj.IsScheduled() || obj.IsRunning(), final: obj.IsFinal(), deleting: obj.DeletionTimestamp != nil, vm: vmOf(obj),
 	}
 	if facts == v.vmiFacts && slices.Equal(refs, v.refs) {
 		return

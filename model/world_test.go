@@ -318,9 +318,19 @@ func (w *world) settle() {
 	w.warnings = append(w.warnings, w.store.Settle(w.Snapshot, w.now)...)
 }
 
+// schedule binds the pinned pods, but for those that name another scheduler or have been refused.
+func (w *world) schedule() {
+	for _, p := range store.List[*corev1.Pod](w.store) {
+		if pin := p.Annotations[naming.NodeAnnotation]; pin != "" && p.Spec.NodeName == "" && p.Spec.SchedulerName == "" && len(p.Status.Conditions) == 0 {
+			edit(w, p.Namespace, p.Name, func(p *corev1.Pod) { p.Spec.NodeName = pin })
+		}
+	}
+}
+
 // after lets time pass.
 func (w *world) after(d time.Duration) {
 	w.settle()
+	w.schedule()
 	w.now = w.now.Add(d)
 	w.settle()
 }

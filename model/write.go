@@ -139,7 +139,7 @@ func (s *Snapshot) startRefusal(d *device) *Refusal {
 		}
 		pods := slices.DeleteFunc(v.pods.UnsortedList(), func(p *pod) bool { return p.obj == nil || p.refusal == nil })
 		if len(pods) > 0 {
-			return slices.MinFunc(pods, func(a, b *pod) int { return byKey(a.key, b.key) }).refusal
+			return slices.MinFunc(pods, byPodName).refusal
 		}
 	}
 	return nil

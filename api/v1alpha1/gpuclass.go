@@ -122,13 +122,9 @@ type GPUClassSpec struct {
 
 	// Tolerations are added to the pods of the class's VMs.
 	// +kubebuilder:validation:MaxItems=64
-	// +kubebuilder:validation:items:XValidation:rule="self.?operator.orValue('') in ['', 'Equal', 'Exists']",message="operator must be Equal or Exists"
-	// +kubebuilder:validation:items:XValidation:rule="self.?effect.orValue('') in ['', 'NoSchedule', 'PreferNoSchedule', 'NoExecute']",message="effect must be NoSchedule, PreferNoSchedule or NoExecute"
-	// +kubebuilder:validation:items:XValidation:rule="self.?operator.orValue('') == 'Exists' ? self.?value.orValue('') == '' : self.?key.orValue('') != ''",message="operator Exists takes no value, and operator Equal needs a key"
-	// +kubebuilder:validation:items:XValidation:rule="!has(self.tolerationSeconds) || self.?effect.orValue('') == 'NoExecute'",message="tolerationSeconds needs effect NoExecute"
 	// +listType=atomic
 	// +optional
-	Tolerations []corev1.Toleration `json:"tolerations,omitempty"`
+	Tolerations []Toleration `json:"tolerations,omitempty"`
 
 	// OnCordon is Move if idle devices leave a cordoned node when another has room, or Stay.
 	// +kubebuilder:default=Move
@@ -163,6 +159,34 @@ type Match struct {
 	// +listType=atomic
 	// +optional
 	Profiles []string `json:"profiles,omitempty"`
+}
+
+// Toleration is a pod's toleration. It is checked here, since a bad one would get every pod of the class refused.
+//
+// +kubebuilder:validation:XValidation:rule="!has(self.operator) || size(self.operator) == 0 || self.operator in ['Equal', 'Exists']",message="operator must be Equal or Exists"
+// +kubebuilder:validation:XValidation:rule="!has(self.effect) || size(self.effect) == 0 || self.effect in ['NoSchedule', 'PreferNoSchedule', 'NoExecute']",message="effect must be NoSchedule, PreferNoSchedule or NoExecute"
+// +kubebuilder:validation:XValidation:rule="has(self.operator) && self.operator == 'Exists' ? !has(self.value) || size(self.value) == 0 : has(self.key) && size(self.key) > 0",message="operator Exists takes no value, and operator Equal needs a key"
+// +kubebuilder:validation:XValidation:rule="!has(self.tolerationSeconds) || has(self.effect) && self.effect == 'NoExecute'",message="tolerationSeconds needs effect NoExecute"
+type Toleration struct {
+	// Key is the taint's key. Empty, with operator Exists, matches every taint.
+	// +kubebuilder:validation:MaxLength=317
+	// +kubebuilder:validation:XValidation:rule="self == '' || !format.qualifiedName().validate(self).hasValue()",message="key must be a taint's key, such as nvidia.com/gpu"
+	// +optional
+	Key string `json:"key,omitempty"`
+	// Operator is Equal, the default, or Exists.
+	// +optional
+	Operator corev1.TolerationOperator `json:"operator,omitempty"`
+	// Value is what the taint's value must equal.
+	// +kubebuilder:validation:MaxLength=63
+	// +kubebuilder:validation:XValidation:rule="!format.labelValue().validate(self).hasValue()",message="value must be a taint's value: letters, digits, dashes, underscores and dots"
+	// +optional
+	Value string `json:"value,omitempty"`
+	// Effect is the taint's effect. Empty matches all.
+	// +optional
+	Effect corev1.TaintEffect `json:"effect,omitempty"`
+	// TolerationSeconds is how long a NoExecute taint is tolerated. The default is for ever.
+	// +optional
+	TolerationSeconds *int64 `json:"tolerationSeconds,omitempty"`
 }
 
 // GPUClassStatus is what can be had of a class. Everyone may read it, so it names no node and no tenant.

@@ -21,7 +21,7 @@ const usage = `
   export KUBECONFIG=%[1]s/kubeconfig PATH=%[1]s/bin:$PATH
   kubectl get gpuclasses
   kubectl create namespace tenant-acme
-  kubectl apply -f test/demo/story/trainer.yaml
+  kubectl apply -f deploy/examples/vm.yaml
   kubectl -n tenant-acme get vmi,gpudevices
 
 The nodes' /sys and /dev are in .demo/hosts and the logs in .demo/state/log. "make demo-down" ends it.

@@ -185,54 +185,51 @@ spec:
               tolerations:
                 description: Tolerations are added to the pods of the class's VMs.
                 items:
-                  description: |-
-                    The pod this Toleration is attached to tolerates any taint that matches
-                    the triple <key,value,effect> using the matching operator <operator>.
+                  description: Toleration is a pod's toleration. It is checked here,
+                    since a bad one would get every pod of the class refused.
                   properties:
                     effect:
-                      description: |-
-                        Effect indicates the taint effect to match. Empty means match all taint effects.
-                        When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                      description: Effect is the taint's effect. Empty matches all.
                       type: string
                     key:
-                      description: |-
-                        Key is the taint key that the toleration applies to. Empty means match all taint keys.
-                        If the key is empty, operator must be Exists; this combination means to match all values and all keys.
+                      description: Key is the taint's key. Empty, with operator Exists,
+                        matches every taint.
+                      maxLength: 317
                       type: string
+                      x-kubernetes-validations:
+                      - message: key must be a taint's key, such as nvidia.com/gpu
+                        rule: self == '' || !format.qualifiedName().validate(self).hasValue()
                     operator:
-                      description: |-
-                        Operator represents a key's relationship to the value.
-                        Valid operators are Exists, Equal, Lt, and Gt. Defaults to Equal.
-                        Exists is equivalent to wildcard for value, so that a pod can
-                        tolerate all taints of a particular category.
-                        Lt and Gt perform numeric comparisons (requires feature gate TaintTolerationComparisonOperators).
+                      description: Operator is Equal, the default, or Exists.
                       type: string
                     tolerationSeconds:
-                      description: |-
-                        TolerationSeconds represents the period of time the toleration (which must be
-                        of effect NoExecute, otherwise this field is ignored) tolerates the taint. By default,
-                        it is not set, which means tolerate the taint forever (do not evict). Zero and
-                        negative values will be treated as 0 (evict immediately) by the system.
+                      description: TolerationSeconds is how long a NoExecute taint
+                        is tolerated. The default is for ever.
                       format: int64
                       type: integer
                     value:
-                      description: |-
-                        Value is the taint value the toleration matches to.
-                        If the operator is Exists, the value should be empty, otherwise just a regular string.
+                      description: Value is what the taint's value must equal.
+                      maxLength: 63
                       type: string
+                      x-kubernetes-validations:
+                      - message: 'value must be a taint''s value: letters, digits,
+                          dashes, underscores and dots'
+                        rule: '!format.labelValue().validate(self).hasValue()'
                   type: object
                   x-kubernetes-validations:
                   - message: operator must be Equal or Exists
-                    rule: self.?operator.orValue('') in ['', 'Equal', 'Exists']
+                    rule: '!has(self.operator) || size(self.operator) == 0 || self.operator
+                      in [''Equal'', ''Exists'']'
                   - message: effect must be NoSchedule, PreferNoSchedule or NoExecute
-                    rule: self.?effect.orValue('') in ['', 'NoSchedule', 'PreferNoSchedule',
-                      'NoExecute']
+                    rule: '!has(self.effect) || size(self.effect) == 0 || self.effect
+                      in [''NoSchedule'', ''PreferNoSchedule'', ''NoExecute'']'
                   - message: operator Exists takes no value, and operator Equal needs
                       a key
-                    rule: 'self.?operator.orValue('''') == ''Exists'' ? self.?value.orValue('''')
-                      == '''' : self.?key.orValue('''') != '''''
+                    rule: 'has(self.operator) && self.operator == ''Exists'' ? !has(self.value)
+                      || size(self.value) == 0 : has(self.key) && size(self.key) >
+                      0'
                   - message: tolerationSeconds needs effect NoExecute
-                    rule: '!has(self.tolerationSeconds) || self.?effect.orValue('''')
+                    rule: '!has(self.tolerationSeconds) || has(self.effect) && self.effect
                       == ''NoExecute'''
                 maxItems: 64
                 type: array

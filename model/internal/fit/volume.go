@@ -105,7 +105,7 @@ func (k *Check) volumeMisfit(node *Node) string {
 		return k.volumes.blocked
 	}
 	for _, volume := range k.volumes.bound {
-		if volumehelper.CheckNodeAffinity(volume, node.Object.Labels) != nil || !inZone(volume, node) {
+		if !reaches(node, volume) {
 			return fmt.Sprintf("the volume %s is out of reach", volume.Name)
 		}
 	}
@@ -135,6 +135,16 @@ func (k *Check) volumeMisfit(node *Node) string {
 		}
 	}
 	return ""
+}
+
+// OutOfReach reports whether a claim is bound to a volume that a node cannot use.
+func (c *Cluster) OutOfReach(key types.NamespacedName, node *Node) bool {
+	claim := c.claims[key]
+	return claim != nil && c.volumes[claim.Spec.VolumeName] != nil && !reaches(node, c.volumes[claim.Spec.VolumeName])
+}
+
+func reaches(node *Node, volume *corev1.PersistentVolume) bool {
+	return volumehelper.CheckNodeAffinity(volume, node.Object.Labels) == nil && inZone(volume, node)
 }
 
 // takeVolume finds an existing volume for a claim on a node, and adds it to those taken.
@@ -178,13 +188,13 @@ var zoneLabels = map[string]string{
 
 // inZone compares a volume's zone labels with a node's. A node that has none reaches every volume.
 func inZone(volume *corev1.PersistentVolume, node *Node) bool {
-	zoned, reaches := false, true
+	zoned, within := false, true
 	for label, current := range zoneLabels {
 		zoned = zoned || node.Object.Labels[label] != ""
 		if zones, ok := volume.Labels[label]; ok {
 			value := cmp.Or(node.Object.Labels[label], node.Object.Labels[current])
-			reaches = reaches && slices.Contains(strings.Split(zones, "__"), value)
+			within = within && slices.Contains(strings.Split(zones, "__"), value)
 		}
 	}
-	return reaches || !zoned
+	return within || !zoned
 }
