@@ -37,7 +37,8 @@ func TestHandWrittenOrders(t *testing.T) {
 		name: "statuses",
 		input: lines{h100, node("n1", 8), device("a/bound", 2, "nodeName: n1"), device("a/lost", 4, "phase: Lost, nodeName: gone"),
 			device("a/large", 8, "phase: Lost, nodeName: gone, conditions: [{type: Ready, status: 'False'}]")},
-		want: lines{"a/bound Bound n1", "a/large Lost gone NoCapacity", "a/lost Bound n1", "h100 2/2"},
+		want:   lines{"a/bound Bound n1", "a/large Lost gone NoCapacity", "a/lost Bound n1", "h100 2/2"},
+		stderr: lines{"on nodes that are not in the input, so those count as gone: a/large (gone), a/lost (gone)\n"},
 	}, scenario{
 		name: "a budget reaches through the parent label",
 		input: lines{h100, node("n1", 8), object("GPUBudget", "top/b", "spec: {total: 2}"), device("top/d", 1), device("under/d", 2),

@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"encoding/json"
 	"fmt"
 	"maps"
 	"regexp"
@@ -18,6 +19,15 @@ func (o Object) Content() (map[string]any, error) {
 	}
 	content["apiVersion"], content["kind"] = o.APIVersion, o.Kind
 	return content, nil
+}
+
+// WithContent returns the object as if it had been written with other fields.
+func (o Object) WithContent(content map[string]any) (Object, error) {
+	var err error
+	if o.json, err = json.Marshal(content); err != nil {
+		return o, fmt.Errorf("%s: %w", o.Source, err)
+	}
+	return o, nil
 }
 
 var (

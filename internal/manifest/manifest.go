@@ -32,6 +32,8 @@ type Object struct {
 	metav1.TypeMeta
 	// Source says where the object is, to begin an error with: "classes.yaml: document 2 (GPUClass h100)".
 	Source string
+	// Dumped is true if it has a resourceVersion, and so has come from a cluster.
+	Dumped bool
 
 	json []byte
 }
@@ -142,7 +144,8 @@ func collect(objects []Object, source string, document []byte, implied metav1.Ty
 	var head struct {
 		metav1.TypeMeta `json:",inline"`
 		Metadata        struct {
-			Name any `json:"name"`
+			Name            any `json:"name"`
+			ResourceVersion any `json:"resourceVersion"`
 		} `json:"metadata"`
 		Items json.RawMessage `json:"items"`
 	}
@@ -160,7 +163,8 @@ func collect(objects []Object, source string, document []byte, implied metav1.Ty
 		if head.Metadata.Name != nil {
 			source = fmt.Sprintf("%s (%s %v)", source, head.Kind, head.Metadata.Name)
 		}
-		return append(objects, Object{TypeMeta: head.TypeMeta, Source: source, json: document}), nil
+		dumped := head.Metadata.ResourceVersion != nil && head.Metadata.ResourceVersion != ""
+		return append(objects, Object{TypeMeta: head.TypeMeta, Source: source, Dumped: dumped, json: document}), nil
 	}
 	var items []json.RawMessage
 	if err := json.Unmarshal(head.Items, &items); err != nil {

@@ -32,6 +32,7 @@ type reader struct {
 	namespace string
 	scheme    *runtime.Scheme
 	schemas   map[string]*crd.Schema
+	fields    fieldIndex
 	read      map[identity]origin
 	uids      map[types.UID]string // of VMs and VMIs, with their sources
 }
@@ -42,8 +43,8 @@ type identity struct {
 }
 
 type origin struct {
-	source string
-	obj    model.Object
+	manifest.Object
+	obj model.Object
 }
 
 // ReadFiles reads files, directories and, for "-", stdin. Objects that name no namespace get the one given.
@@ -60,16 +61,28 @@ func ReadFiles(ctx context.Context, paths []string, stdin io.Reader, namespace s
 	if err != nil {
 		return nil, err
 	}
-	r := &reader{in: newInput(), namespace: namespace, scheme: scheme, schemas: schemas, read: map[identity]origin{}, uids: map[types.UID]string{}}
+	r := &reader{
+		in: newInput(), namespace: namespace, scheme: scheme, schemas: schemas,
+		fields: fieldIndex{}, read: map[identity]origin{}, uids: map[types.UID]string{},
+	}
+	// Dumps are taken first, so that the order of the files does not matter.
+	var written []manifest.Object
 	for _, file := range files {
 		objects, err := manifest.ReadFile(file, stdin)
 		if err != nil {
 			return nil, err
 		}
 		for _, object := range objects {
-			if err := r.take(ctx, object); err != nil {
+			if !object.Dumped {
+				written = append(written, object)
+			} else if err := r.take(ctx, object); err != nil {
 				return nil, err
 			}
+		}
+	}
+	for _, object := range written {
+		if err := r.take(ctx, object); err != nil {
+			return nil, err
 		}
 	}
 	return r.in, nil
@@ -104,41 +117,69 @@ func (r *reader) take(ctx context.Context, object manifest.Object) error {
 	if err := object.CheckExponents(); err != nil {
 		return err
 	}
-	var defaulted map[string]any
-	if object.APIVersion == v1alpha1.GroupVersion.String() {
-		var err error
-		if defaulted, err = object.Content(); err != nil {
-			return err
-		}
-		if err := r.schemas[object.Kind].Apply(ctx, defaulted); err != nil {
-			return fmt.Errorf("%s: %w", object.Source, err)
-		}
+	k, watched := r.kindOf(object)
+	if !watched {
+		_, err := r.withDefaults(ctx, object)
+		return err
 	}
-	i := slices.IndexFunc(kinds, func(k kind) bool { return strings.EqualFold(k.Kind, object.Kind) })
-	if i < 0 {
-		if named := object.GroupVersionKind(); r.scheme.IsVersionRegistered(named.GroupVersion()) && !r.scheme.Recognizes(named) {
-			r.in.note("%s is skipped: no kind %q is known in %s", object.Source, object.Kind, object.APIVersion)
-		}
-		return nil
+	object, err := r.dropUnknown(k, object)
+	if err != nil {
+		return err
 	}
-	k := kinds[i]
-	if object.GroupVersionKind().GroupKind() != k.GroupKind() {
-		r.in.note("%s is skipped: it is not a %s of %s", object.Source, k.Kind, k.GroupVersion())
-		return nil
+	if object, err = r.overDump(ctx, k, object); err != nil {
+		return err
+	}
+	defaulted, err := r.withDefaults(ctx, object)
+	if err != nil {
+		return err
 	}
 	// Decode also finds what a schema cannot: a repeated key, or a misspelt one in metadata.
 	obj := k.new()
 	if err := object.Decode(obj); err != nil {
 		return err
 	}
-	var err error
 	if defaulted != nil {
 		err = runtime.DefaultUnstructuredConverter.FromUnstructured(defaulted, obj)
 	}
-	if err = cmp.Or(err, r.name(k, obj), check(obj), r.keep(k, obj, object.Source)); err != nil {
+	if err = cmp.Or(err, r.name(k, obj), check(obj), r.keep(k, origin{object, obj})); err != nil {
 		return fmt.Errorf("%s: %w", object.Source, err)
 	}
 	return nil
+}
+
+// kindOf finds an object's kind among those that a plan reads. It notes a skipped one that was probably meant to count.
+func (r *reader) kindOf(object manifest.Object) (k kind, watched bool) {
+	named := object.GroupVersionKind()
+	switch i := slices.IndexFunc(kinds, func(k kind) bool { return strings.EqualFold(k.Kind, named.Kind) }); {
+	case i >= 0 && named.GroupKind() == kinds[i].GroupKind():
+		return kinds[i], true
+	case i >= 0:
+		r.in.note("%s is skipped: it is not a %s of %s", object.Source, kinds[i].Kind, kinds[i].GroupVersion())
+	case named.Kind == "VirtualMachinePool" || named.Kind == "VirtualMachineInstanceReplicaSet":
+		r.in.note("%s is not planned: only those of its replicas that are in the input count", object.Source)
+	case r.scheme.IsVersionRegistered(named.GroupVersion()) && !r.scheme.Recognizes(named):
+		r.in.note("%s is skipped: no kind %q is known in %s", object.Source, object.Kind, object.APIVersion)
+	}
+	return kind{}, false
+}
+
+func isOurs(object manifest.Object) bool {
+	return object.APIVersion == v1alpha1.GroupVersion.String()
+}
+
+// withDefaults validates one of gpuberth's objects and returns its fields. For any other it returns nil.
+func (r *reader) withDefaults(ctx context.Context, object manifest.Object) (map[string]any, error) {
+	if !isOurs(object) {
+		return nil, nil
+	}
+	content, err := object.Content()
+	if err != nil {
+		return nil, err
+	}
+	if err := r.schemas[object.Kind].Apply(ctx, content); err != nil {
+		return nil, fmt.Errorf("%s: %w", object.Source, err)
+	}
+	return content, nil
 }
 
 // name settles an object's namespace and name as the API server would.
@@ -163,22 +204,27 @@ func (r *reader) name(k kind, obj model.Object) error {
 	return nil
 }
 
-// keep lets an object be given twice only by dumps that overlap.
-func (r *reader) keep(k kind, obj model.Object, source string) error {
+// keep lets an object be given twice only by dumps that overlap, or by a dump and then by hand.
+func (r *reader) keep(k kind, given origin) error {
+	obj := given.obj
 	id := identity{k.Kind, keyOf(obj)}
-	if first, ok := r.read[id]; ok {
-		if obj.GetResourceVersion() != "" && obj.GetResourceVersion() == first.obj.GetResourceVersion() && sameContent(obj, first.obj) {
-			return nil
-		}
-		return fmt.Errorf("it is given twice, first in %s; remove or rename one", first.source)
-	}
-	if uid := obj.GetUID(); uid != "" && (k.Kind == vmKind || k.Kind == vmiKind) {
-		if first, ok := r.uids[uid]; ok {
+	switch first, again := r.read[id]; {
+	case again && !first.Dumped:
+		return fmt.Errorf("it is given twice, first in %s; remove or rename one", first.Source)
+	case again && given.Dumped && sameContent(obj, first.obj):
+		return nil
+	case again && given.Dumped:
+		return fmt.Errorf("it is given twice, first in %s; remove one, or remove metadata.resourceVersion from an edited copy to apply it over the other", first.Source)
+	case again:
+		r.in.note("%s is applied over %s, which keeps its status", given.Source, first.Source)
+		r.in.applied.Insert(id)
+	case obj.GetUID() != "" && (k.Kind == vmKind || k.Kind == vmiKind):
+		if first, ok := r.uids[obj.GetUID()]; ok {
 			return fmt.Errorf("metadata.uid is also that of %s; remove it from a copy", first)
 		}
-		r.uids[uid] = source
+		r.uids[obj.GetUID()] = given.Source
 	}
-	r.read[id] = origin{source, obj}
+	r.read[id] = given
 	r.in.add(obj)
 	return nil
 }

@@ -17,9 +17,10 @@ import (
 	"github.com/gpuberth/gpuberth/naming"
 )
 
-// gaps names, as namespace/name, what the plan had to guess about. Each list becomes one note.
+// gaps names, as namespace/name, what the plan had to guess about, or would pass over in silence. Each list becomes one note.
 type gaps struct {
 	presumedVMIs, endedVMIs, presumedVMs, unattached, claims, instancetypes, notRestarted []string
+	unknownClasses, unknownNodes, unknownParents, noStrategy, classlessVMs                []string
 }
 
 func (p *planner) noteGaps() {
@@ -34,16 +35,24 @@ func (p *planner) noteGaps() {
 		{"the input does not say where these claims' volumes are, so they are taken to reach every node", p.gaps.claims},
 		{"the instance types of these VMs are not in the input, so any GPUs in those are not planned", p.gaps.instancetypes},
 		{"these evicted VMIs have no VM in the input that would start them again", p.gaps.notRestarted},
+		{"these budgets limit or grant a class that is not in the input, to no effect", p.gaps.unknownClasses},
+		{"these devices are on nodes that are not in the input, so those count as gone", p.gaps.unknownNodes},
+		{"the label " + naming.ParentLabel + " of these namespaces names one that is not in the input, so no label leads to a budget above that", p.gaps.unknownParents},
+		{"these VMs have GPUs and no runStrategy, so they do not start", p.gaps.noStrategy},
+		{"these VMs name a class that cannot be had, so their next start would be refused", p.gaps.classlessVMs},
 	} {
-		const shown = 5
-		slices.Sort(gap.names)
-		switch names := slices.Compact(gap.names); {
-		case len(names) > shown:
-			p.note("%s: %s and %d more", gap.what, strings.Join(names[:shown], ", "), len(names)-shown)
-		case len(names) > 0:
-			p.note("%s: %s", gap.what, strings.Join(names, ", "))
+		if slices.Sort(gap.names); len(gap.names) > 0 {
+			p.note("%s: %s", gap.what, abridge(slices.Compact(gap.names)))
 		}
 	}
+}
+
+func abridge(names []string) string {
+	const shown = 5
+	if len(names) > shown {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
+	}
+	return strings.Join(names, ", ")
 }
 
 // noteMissingKinds speaks up where files lack a kind that every cluster has.

@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	virtv1 "kubevirt.io/api/core/v1"
 	instancetypev1 "kubevirt.io/api/instancetype/v1beta1"
 
@@ -92,12 +93,14 @@ func newScheme() (*runtime.Scheme, error) {
 type Input struct {
 	objects map[reflect.Type]map[key]model.Object
 	// live input is whole: what it lacks does not exist.
-	live  bool
-	notes []string
+	live bool
+	// applied holds the dumped objects that hand-written ones have changed.
+	applied sets.Set[identity]
+	notes   []string
 }
 
 func newInput() *Input {
-	in := &Input{objects: map[reflect.Type]map[key]model.Object{}}
+	in := &Input{objects: map[reflect.Type]map[key]model.Object{}, applied: sets.Set[identity]{}}
 	for _, k := range kinds {
 		in.objects[k.goType] = map[key]model.Object{}
 	}

@@ -62,7 +62,7 @@ type Eviction struct {
 	Name      string `json:"name"`
 }
 
-// Start is a VMI, or a pod with none, that sets out to get GPUs. It ends with a node or a reason.
+// Start is a VMI, or a pod with none, that sets out to get GPUs. It ends with a node, a reason, or both if it is stuck there.
 type Start struct {
 	Kind, Namespace, Name string
 	NodeName              string
@@ -132,6 +132,7 @@ func (p *planner) report(snapshot *model.Snapshot, stored *store.Store, warnings
 		o.Deleted = append(o.Deleted, *before[k])
 	}
 	p.reportStarts(stored, warnings)
+	p.noteVMs(snapshot)
 	p.noteGaps()
 	o.Notes = p.notes
 }
@@ -158,6 +159,14 @@ func (p *planner) reportStarts(stored *store.Store, warnings []model.Warning) {
 		start := subject.start()
 		start.Reason, start.Message = string(warning.Reason), warning.Message
 		starts[subject] = start
+	}
+	// A pod that came pinned is still starting until a scheduler has placed it.
+	for _, pod := range list[*corev1.Pod](p.Input) {
+		if node := nodeOf(pod); node != "" && pod.Spec.NodeName == "" && pod.DeletionTimestamp == nil {
+			start := cmp.Or(starts[subjectOf(pod)], subjectOf(pod).start())
+			start.NodeName = node
+			starts[subjectOf(pod)] = start
+		}
 	}
 	// What a pod was told on the way no longer holds once it is through the gate.
 	for _, pod := range p.gatedPods() {

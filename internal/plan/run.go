@@ -67,6 +67,7 @@ func Run(in *Input, options Options) (*Outcome, error) {
 	p.noteMissingKinds()
 	p.completeObjects()
 	p.noteLikelyPrefix()
+	p.findDanglingNames()
 	p.presumeOwners()
 	p.link()
 

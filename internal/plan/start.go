@@ -111,10 +111,6 @@ func (p *planner) startVMs(evicted sets.Set[key]) {
 				p.add(obj)
 			}
 		}
-		// A VM that is applied gets this as a warning. Other reasons show when it starts.
-		if refusal := p.admission.CheckVM(machine); p.fresh.Has(machine.UID) && refusal != nil && refusal.Reason == model.InvalidRequest {
-			p.note("VirtualMachine %s: %s", keyOf(machine), refusal)
-		}
 	}
 }
 

@@ -98,6 +98,14 @@ func (s *Schema) Apply(ctx context.Context, object map[string]any) error {
 	return errors.New(describe(faults))
 }
 
+// CheckUpdate returns what the API server would refuse in a change. Both objects have been through Apply.
+func (s *Schema) CheckUpdate(ctx context.Context, object, old map[string]any) error {
+	if faults, _ := s.rules.Validate(ctx, nil, s.structure, object, old, celconfig.RuntimeCELCostBudget); len(faults) > 0 {
+		return errors.New(describe(faults))
+	}
+	return nil
+}
+
 // describe leaves out the faults that have no field if there are others, which they repeat.
 func describe(faults field.ErrorList) string {
 	var ofFields, ofObject []string
