@@ -13,7 +13,8 @@ func newStatus(units []*unit) v1alpha1.GPUNodeStatus {
 		switch {
 		case u.Class != "" && u.Healthy:
 			status.Offered++
-		case u.Class != "":
+		case u.Class != "", u.Shadowed(), u.Reason == reasonProfileUnknown:
+			// The last two are kept out of a class by their very trouble.
 			status.Withheld++
 		case u.Healthy:
 			status.Unmatched++

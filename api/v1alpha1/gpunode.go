@@ -56,7 +56,7 @@ type GPUNodeStatus struct {
 	// Used counts the units that a pod has.
 	// +optional
 	Used int32 `json:"used"`
-	// Withheld counts the units that have a class and are not healthy.
+	// Withheld counts the units that are not healthy and have a class, or might have one if they were mended.
 	// +optional
 	Withheld int32 `json:"withheld"`
 	// Unmatched counts the healthy units that no class matches.

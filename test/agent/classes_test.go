@@ -109,3 +109,8 @@ func TestAClassMixesMDevsAndVirtualFunctionsOnlyWithOnePerVM(t *testing.T) {
 	assert.EqualValues(t, 2, status.Offered)
 	assert.Equal(t, "MixedTypes", unitOf(t, status, vf).Reason)
 }
+
+func TestUnitsThatTheirTroubleKeepsOutOfAClassCountAsWithheld(t *testing.T) {
+	assert.EqualValues(t, 1, scan(t, build(t, host.Shapes["two-gpus-one-group"]), class("t4", 0, passthrough("", "10de:1eb8"))).Withheld)
+	assert.EqualValues(t, 1, scan(t, build(t, host.Shapes["full-card-without-nvml"]), class("h200", 0, vgpu("", "H200X-141C"))).Withheld)
+}

@@ -115,8 +115,28 @@ var vgpuHosts = map[string]host.Shape{
 	"virtual functions in their card's group": func(h *host.Host) {
 		h.PCI(host.Function{Address: card, ID: "10de:26b9", Group: 30, Driver: "nvidia"})
 		h.VGPUVF(card, host.Function{Address: vf, ID: "10de:26b9", Group: 30}, 1158, host.VGPUType{ID: 1158, Name: "NVIDIA L40S-48Q"})
-		h.Withheld[vf] = "shares IOMMU group 30 with " + card
+		h.Withheld[vf] = card + ", which is on the host's driver nvidia (that is the same card, so enable ACS"
 	},
+	"NVIDIA functions that can have no type": func(h *host.Host) {
+		h.PCI(host.Function{Address: card, ID: "10de:26b9", Group: 30, Driver: "nvidia"})
+		h.VF(card, host.Function{Address: vf, ID: "10de:26b9", Group: 74})
+		h.VF(card, host.Function{Address: "0000:41:00.5", ID: "10de:26b9", Group: 75, Driver: "nvidia"})
+		h.Withheld = map[string]string{vf: "never vfio-pci", "0000:41:00.5": "nvidia-vgpu-mgr", card: "write 0 to"}
+	},
+	"vGPU cards after a boot": func(h *host.Host) {
+		h.Mkdir(h.PCI(host.Function{Address: card, ID: "10de:1eb8", Group: 30, Driver: "nvidia"}) + "/mdev_supported_types")
+		h.Write(h.PCI(host.Function{Address: card2, ID: "10de:26b9", Group: 31, Driver: "nvidia"})+"/sriov_totalvfs", 32)
+		h.Withheld = map[string]string{card: "mdev_supported_types/TYPE/create", card2: "sriov-manage -e " + card2}
+	},
+}
+
+func iommufdWithoutType1(h *host.Host) {
+	h.Mkdir(plainCard(h) + "/vfio-dev/vfio0")
+	h.Mkdir("sys/module/vfio")
+	h.Write("dev/iommu", "")
+	h.Write("dev/vfio/devices/vfio0", "")
+	h.Write("proc/sys/kernel/osrelease", "6.12.0")
+	h.Write("lib/modules/6.12.0/kernel/drivers/vfio/vfio.ko.xz", "")
 }
 
 var vfioHosts = map[string]host.Shape{
@@ -139,10 +159,28 @@ var vfioHosts = map[string]host.Shape{
 		h.Offered[card] = host.Offer{Group: 12}
 	},
 	"iommufd stands in for vfio_iommu_type1": func(h *host.Host) {
+		iommufdWithoutType1(h)
+		h.Offered[card] = host.Offer{Group: 12, ExtraNodes: []string{"/dev/iommu", "/dev/vfio/devices/vfio0"}}
+	},
+	"iommufd beside a vfio_iommu_type1 that is not loaded": func(h *host.Host) {
+		iommufdWithoutType1(h)
+		h.Write("lib/modules/6.12.0/kernel/drivers/vfio/vfio_iommu_type1.ko.xz", "")
+		h.Withheld[card] = "modprobe vfio_iommu_type1"
+	},
+	"iommufd with no character device": func(h *host.Host) {
+		iommufdWithoutType1(h)
+		h.Delete("dev/vfio/devices")
+		h.Withheld[card] = "modprobe vfio_iommu_type1"
+	},
+	"a bridge and a companion on host drivers": func(h *host.Host) {
 		plainCard(h)
-		h.Mkdir("sys/module/vfio")
-		h.Write("dev/iommu", "")
-		h.Offered[card] = host.Offer{Group: 12}
+		h.PCI(host.Function{Address: "0000:40:01.0", ID: "1b36:0001", Group: 12, Driver: "shpchp", Class: host.Bridge})
+		h.PCI(host.Function{Address: sibling, ID: "10de:10f8", Group: 12, Driver: "snd_hda_intel", Class: host.Audio})
+		h.Withheld[card] = "shpchp (VFIO takes no bridge, so unbind it), and with " + sibling
+	},
+	"Huawei's console": func(h *host.Host) {
+		h.PCI(host.Function{Address: card, ID: "19e5:1711", Group: 12, Driver: "hibmc-drm", Class: host.VGA})
+		h.Withheld[card] = "console"
 	},
 	"no VFIO container": func(h *host.Host) {
 		plainCard(h)

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
@@ -18,19 +17,29 @@ const (
 	vfioContainer = vfioDir + "vfio"
 	iommufd       = "/dev/iommu"
 	iommuGroups   = "/sys/kernel/iommu_groups/"
+
+	pciBridge   = 0x0604
+	maxBlockers = 6
 )
 
 // shared is what all units of a host depend on.
 type shared struct {
 	container, iommufd bool
-	// backend is false if VFIO is loaded with no way to program the IOMMU. Groups then look well and cannot be used.
+	// backend is false if VFIO is loaded without its module that programs the IOMMU. Groups then look well and cannot be used.
 	backend bool
+	// iommufdOnly is true if the kernel has no such module to load, and iommufd does that work.
+	iommufdOnly bool
 }
 
 func (h Host) readShared() shared {
 	s := shared{container: h.exists(vfioContainer), iommufd: h.exists(iommufd)}
-	s.backend = s.iommufd || h.exists("/sys/module/vfio_iommu_type1") || !h.exists("/sys/module/vfio") ||
-		h.exists("/sys/module/vfio_iommu_spapr_tce")
+	s.backend = h.exists("/sys/module/vfio_iommu_type1") || !h.exists("/sys/module/vfio") || h.exists("/sys/module/vfio_iommu_spapr_tce")
+	if !s.backend && s.iommufd {
+		// vfio pulls iommufd in wherever it was built, so /dev/iommu alone proves nothing.
+		release, _ := h.read("/proc/sys/kernel/osrelease")
+		modules, _ := h.list("/lib/modules/" + strings.TrimSpace(release) + "/kernel/drivers/vfio")
+		s.iommufdOnly = !slices.ContainsFunc(modules, func(name string) bool { return strings.HasPrefix(name, "vfio_iommu_type1.") })
+	}
 	return s
 }
 
@@ -108,7 +117,8 @@ func (h Host) inspectFunction(u *Unit) {
 	if u.Type == v1alpha1.UnitVF {
 		h.inspectVF(u)
 	} else if count, _ := readAs(h, u.dir+"/sriov_numvfs", parseNumber); count > 0 {
-		u.Withhold(reasonHostsVGPUs, "has virtual functions enabled (%d), which are offered in its place", count)
+		u.Withhold(reasonHostsVGPUs, "has virtual functions enabled (%d), which are listed in its place; "+
+			"to give a VM the whole card, write 0 to %s/sriov_numvfs and bind it to VFIO", count, u.dir)
 	}
 	switch {
 	case strings.Index(u.ID, ":") != len("0000"):
@@ -123,8 +133,27 @@ func (h Host) inspectFunction(u *Unit) {
 	case u.Console():
 		u.Withhold(reasonHostDriver, "is the host's console, on the driver %s; leave it there", driver)
 	default:
-		u.Withhold(reasonHostDriver, "is on the host's driver %s; to give it to VMs, stop what uses it and %s", driver, bindToVFIO(u.ID))
+		u.Withhold(reasonHostDriver, "is on the host's driver %s; to give it to VMs, stop what uses it and %s%s",
+			driver, bindToVFIO(u.ID), h.vgpuAdvice(u))
 	}
+}
+
+// vgpuAdvice names the other way to use a card that can host vGPUs and has none, as after every boot.
+func (h Host) vgpuAdvice(u *Unit) string {
+	if h.exists(u.dir + "/mdev_supported_types") {
+		return "; or for vGPUs leave it there and " + createMDev(u)
+	}
+	switch total, _ := readAs(h, u.dir+"/sriov_totalvfs", parseNumber); {
+	case total == 0:
+		return ""
+	case u.Driver == "nvidia":
+		return "; or for vGPUs leave it there and run: /usr/lib/nvidia/sriov-manage -e " + u.ID
+	}
+	return "; or for vGPUs leave it there and write their number to " + u.dir + "/sriov_numvfs"
+}
+
+func createMDev(u *Unit) string {
+	return "write a new UUID to " + u.dir + "/mdev_supported_types/TYPE/create"
 }
 
 // inspectVF reads the vGPU type of a virtual function whose vendor gives it one. Others are plain functions.
@@ -138,7 +167,13 @@ func (h Host) inspectVF(u *Unit) {
 	case !errors.Is(err, fs.ErrNotExist):
 		u.unreadable(err)
 	case h.exists(u.dir + "/mdev_supported_types"):
-		u.Withhold(reasonNoVGPUType, "has no mdev; write a new UUID to %s/mdev_supported_types/TYPE/create", u.dir)
+		u.Withhold(reasonNoVGPUType, "has no mdev; %s", createMDev(u))
+	default:
+		// On vfio-pci such a function looks well, and has no GPU behind it.
+		if cardDriver, _ := h.linkName(u.dir + "/physfn/driver"); cardDriver == "nvidia" {
+			u.Withhold(reasonNoVGPUType, "can be given no vGPU type; it must be on the driver nvidia, never vfio-pci, "+
+				"with NVIDIA's vGPU host driver installed and nvidia-vgpud and nvidia-vgpu-mgr running")
+		}
 	}
 }
 
@@ -149,21 +184,39 @@ func (h Host) inspectGroup(u *Unit, group string) {
 	u.unreadable(err)
 	u.Companions = slices.DeleteFunc(members, func(member string) bool { return member == u.ID })
 	slices.Sort(u.Companions)
+	if !u.Healthy {
+		return
+	}
+	var blockers []string
 	for _, member := range u.Companions {
-		if !u.Healthy {
-			return
-		}
 		driver, err := h.linkName(dir + member + "/driver")
 		u.unreadable(err)
-		if driver != "" && driver != "pci-stub" && driver != "pcieport" && !isVFIO(driver) {
-			u.Withhold(reasonGroupNotViable, "shares IOMMU group %s with %s, which is on the host's driver %s; "+
-				"if the host can spare that function, %s", group, member, driver, bindToVFIO(member))
+		if driver == "" || driver == "pci-stub" || driver == "pcieport" || isVFIO(driver) {
+			continue
 		}
+		mend := "if the host can spare it, " + bindToVFIO(member)
+		if class, _ := readAs(h, dir+member+"/class", parseClass); class>>8 == pciBridge {
+			mend = "VFIO takes no bridge, so unbind it"
+		} else if member == u.Card || u.Card != "" && u.Driver == driver {
+			mend = "that is the same card, so enable ACS and ARI in the firmware"
+		}
+		blockers = append(blockers, fmt.Sprintf("%s, which is on the host's driver %s (%s)", member, driver, mend))
 	}
+	if len(blockers) == 0 {
+		return
+	}
+	// A board without ACS can have dozens in one group.
+	if more := len(blockers) - maxBlockers; more > 0 {
+		blockers = append(blockers[:maxBlockers], fmt.Sprintf("%d more", more))
+	}
+	u.Withhold(reasonGroupNotViable, "shares IOMMU group %s with %s", group, strings.Join(blockers, ", and with "))
 }
 
 func (h Host) findDeviceNodes(u *Unit, group string, shared shared) {
-	node := vfioDir + group
+	node, cdev := vfioDir+group, ""
+	if shared.iommufd {
+		cdev = h.cdev(u)
+	}
 	switch present := h.exists(node); {
 	case !present && h.exists(vfioDir+"noiommu-"+group):
 		u.Withhold(reasonNoIOMMU, "is in VFIO's no-IOMMU mode, which isolates nothing; %s", enableIOMMU)
@@ -172,22 +225,24 @@ func (h Host) findDeviceNodes(u *Unit, group string, shared shared) {
 			"and check that the agent sees the host's /dev", node)
 	case !shared.container:
 		u.Withhold(reasonDeviceNodeMissing, "%s does not exist; run: modprobe vfio", vfioContainer)
-	case !shared.backend:
+	case !shared.backend && (!shared.iommufdOnly || cdev == ""):
 		u.Withhold(reasonModuleMissing, "VFIO has no IOMMU backend; run: modprobe vfio_iommu_type1")
+	case cdev != "":
+		u.DeviceNodes = []string{vfioContainer, node, iommufd, cdev}
 	default:
 		u.DeviceNodes = []string{vfioContainer, node}
 	}
-	if !u.Healthy || !shared.iommufd {
-		return
-	}
-	// sysfs names a character device even where the kernel makes none.
+}
+
+// cdev returns the unit's own character device, or "". sysfs names one even where the kernel makes none.
+func (h Host) cdev(u *Unit) string {
 	names, _ := h.list(u.dir + "/vfio-dev")
 	for _, name := range names {
-		if _, err := strconv.Atoi(strings.TrimPrefix(name, "vfio")); err == nil && h.exists(vfioDir+"devices/"+name) {
-			u.DeviceNodes = append(u.DeviceNodes, iommufd, vfioDir+"devices/"+name)
-			return
+		if node := vfioDir + "devices/" + name; h.exists(node) {
+			return node
 		}
 	}
+	return ""
 }
 
 // isVFIO reports whether a driver is vfio-pci or a variant, such as nvgrace_gpu_vfio_pci or xe-vfio-pci.

@@ -77,7 +77,7 @@ func (h Host) Scan(named map[string]bool, known []Unit) ([]Unit, error) {
 	for i := range units {
 		u := &units[i]
 		if n := mdevsOn[u.ID]; n > 0 {
-			u.Withhold(reasonHostsVGPUs, "hosts mdevs (%d), which are offered in its place", n)
+			u.Withhold(reasonHostsVGPUs, "hosts mdevs (%d), which are listed in its place; remove them to use it otherwise", n)
 		}
 		h.inspect(u, shared)
 	}

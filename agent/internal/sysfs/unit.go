@@ -6,6 +6,7 @@ package sysfs
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
@@ -70,14 +71,16 @@ func (u *Unit) Physical() string {
 // Vacant reports that the function is listed only to explain itself: its capacity is in
 // other units, or not made yet. It belongs to no class, so that nothing is counted twice.
 func (u *Unit) Vacant() bool {
-	return u.Reason == reasonHostsVGPUs || u.Reason == reasonNoVGPUType || u.Reason == reasonSharedGroup
+	return u.Reason == reasonHostsVGPUs || u.Reason == reasonNoVGPUType || u.Shadowed()
 }
 
 // Console reports that the unit is the display of a BMC or a hypervisor, and has not been set up for VMs.
 func (u *Unit) Console() bool {
-	switch vendor, _, _ := strings.Cut(u.PCIID, ":"); vendor {
-	case "1a03", "102b", "1234", "1013", "15ad", "1b36", "1414", "1d0f": // ASPEED, Matrox, QEMU, Cirrus, VMware, QXL, Hyper-V, EC2
-		return u.gpu && !isVFIO(u.Driver)
-	}
-	return false
+	return u.gpu && !isVFIO(u.Driver) && slices.ContainsFunc(consoles, func(id string) bool { return strings.HasPrefix(u.PCIID, id) })
 }
+
+// consoles are vendors, or single devices: ASPEED, Matrox, Huawei's iBMC, QEMU, Cirrus, virtio, VMware, QXL, Hyper-V, EC2.
+var consoles = []string{"1a03", "102b", "19e5:1711", "1234", "1013", "1af4", "15ad", "1b36", "1414", "1d0f:1111"}
+
+// Shadowed reports that the unit would be usable, but for another in its group.
+func (u *Unit) Shadowed() bool { return u.Reason == reasonSharedGroup }

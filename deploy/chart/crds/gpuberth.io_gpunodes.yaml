@@ -182,8 +182,8 @@ spec:
                 format: int32
                 type: integer
               withheld:
-                description: Withheld counts the units that have a class and are not
-                  healthy.
+                description: Withheld counts the units that are not healthy and have
+                  a class, or might have one if they were mended.
                 format: int32
                 type: integer
             type: object
