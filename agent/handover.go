@@ -19,9 +19,10 @@ type handover struct {
 	// viewErr is set if the view is an old one.
 	viewErr error
 	// inUse is the view's uses, followed by what has been allocated and is not in the view yet.
-	inUse   []podresources.Use
-	offers  map[string]*offer
-	aliases aliases
+	inUse    []podresources.Use
+	offers   map[string]*offer
+	aliases  aliases
+	counters map[string]bool
 
 	// contested holds the names under which another plugin's devices are allocatable.
 	contested map[string]bool
@@ -35,7 +36,7 @@ type handover struct {
 
 // settle withholds the units that are spoken for, and returns what to list under each resource name.
 func (h *handover) settle(units []*unit) map[string]list {
-	h.index = newIndex(units, h.aliases, h.view)
+	h.index = newIndex(units, h.aliases, h.counters, h.view)
 	h.locateClaims()
 	h.contested = map[string]bool{}
 	for _, u := range units {
@@ -87,6 +88,11 @@ func (h *handover) locateClaims() {
 			}
 		}
 	}
+}
+
+// usesOfUnits leaves out the view's other devices, such as KubeVirt's own.
+func (h *handover) usesOfUnits() []podresources.Use {
+	return slices.DeleteFunc(slices.Clone(h.view.Uses), func(use podresources.Use) bool { return h.index.find(use.Resource, use.ID) == nil })
 }
 
 // isContested reports whether kubelet has devices under the name that did not come from this agent.
@@ -157,7 +163,9 @@ func (h *handover) dropAliases() {
 			}
 			u, owner := h.index.byID[unitID], h.index.byID[id]
 			left := (u == nil || u.resource != resource) && (o == nil || !o.server.Lists(id))
-			return left || owner != nil && owner.Healthy && owner.resource == resource
+			// While the name is not served, another plugin may give the number out for the group that has it now.
+			renumbered := o == nil && h.index.byGroup[id] != nil && h.index.byGroup[id] != u
+			return left || renumbered || owner != nil && owner.Healthy && owner.resource == resource
 		})
 		if len(ids) == 0 {
 			delete(h.aliases, resource)

@@ -29,12 +29,13 @@ type index struct {
 	// byOtherID has group members' addresses and cards' UUIDs, in lower case.
 	byOtherID map[string]*unit
 	byGroup   map[string]*unit
-	// counters are the names whose IDs are numbers that mean nothing.
+	// counters are the names whose IDs are numbers that mean nothing. They are remembered, since
+	// pods keep such IDs while their plugin is away.
 	counters map[string]bool
 }
 
-func newIndex(units []*unit, aliases aliases, view podresources.View) index {
-	x := index{byID: make(map[string]*unit, len(units)), aliases: aliases, byOtherID: map[string]*unit{}, byGroup: map[string]*unit{}, counters: map[string]bool{}}
+func newIndex(units []*unit, aliases aliases, counters map[string]bool, view podresources.View) index {
+	x := index{byID: make(map[string]*unit, len(units)), aliases: aliases, byOtherID: map[string]*unit{}, byGroup: map[string]*unit{}, counters: counters}
 	for _, u := range units {
 		x.byID[u.ID] = u
 		for _, companion := range u.Companions {
@@ -51,23 +52,28 @@ func newIndex(units []*unit, aliases aliases, view podresources.View) index {
 		}
 	}
 	for resource, ids := range view.Allocatable {
-		x.counters[resource] = x.isCounter(ids)
+		x.judgeNumbers(resource, ids)
 	}
 	return x
 }
 
-// isCounter tells IDs such as 0, 1, 2 and so on, which plugins for shared RDMA devices make up,
+// judgeNumbers tells IDs such as 0, 1, 2 and so on, which plugins for shared RDMA devices make up,
 // from IOMMU group numbers. They run from 0 or 1 without a gap, and not all are units' groups.
-func (x index) isCounter(ids []string) bool {
+func (x index) judgeNumbers(resource string, ids []string) {
 	lowest, highest, strays := len(ids), 0, false
 	for _, id := range ids {
 		n, err := strconv.Atoi(id)
 		if err != nil {
-			return false
+			delete(x.counters, resource)
+			return
 		}
 		lowest, highest, strays = min(lowest, n), max(highest, n), strays || x.byGroup[id] == nil
 	}
-	return strays && lowest <= 1 && highest-lowest < len(ids)
+	if !strays {
+		delete(x.counters, resource)
+	} else if lowest <= 1 && highest-lowest < len(ids) {
+		x.counters[resource] = true
+	}
 }
 
 // find returns nil for a device that is not one of the host's units.

@@ -109,11 +109,11 @@ func newAgent(options Options) (*agent, error) {
 		pluginDir: filepath.Join(options.KubeletDir, "device-plugins"),
 		triggers:  newTriggers(options.Log),
 		host:      host,
-		kubelet:   podresources.New(options.KubeletDir),
 		state:     loadState(options.StateDir, host.BootID(), options.Log),
 		offers:    map[string]*offer{},
 		troubles:  map[string]string{},
 	}
+	a.kubelet = podresources.New(options.KubeletDir, options.NodeName, a.state.Uses, a.state.Informed)
 	a.nvml = nvml.NewMonitor(options.HostRoot, a.triggers.poke, options.Log)
 	a.cluster, err = cluster.New(options.API, options.NodeName, a.triggers.poke, options.Log)
 	return a, err
@@ -146,10 +146,14 @@ func (a *agent) reconcile(ctx context.Context, due due) (waiting bool) {
 	}
 	a.note("Cannot reach kubelet; offering nothing new", err)
 	now := time.Now()
-	h := handover{view: view, viewErr: err, inUse: slices.Concat(view.Uses, a.grants.pending(view, now)), offers: a.offers, aliases: a.state.Aliases}
+	h := handover{
+		view: view, viewErr: err, inUse: slices.Concat(view.Uses, a.grants.pending(view, now)),
+		offers: a.offers, aliases: a.state.Aliases, counters: a.state.Counters,
+	}
 	lists := h.settle(units)
+	a.state.Uses, a.state.Informed = h.usesOfUnits(), a.kubelet.Informed()
 
-	// 5. Aliases are stored before kubelet hears of them, so that a crash cannot lose one.
+	// 5. The state is stored before kubelet hears of it, so that a crash cannot lose an alias.
 	a.note("Cannot save the state", a.state.save())
 	lingering := a.serve(lists, h.contested)
 	unheard := err == nil && a.checkHeard(view, units, now)

@@ -8,18 +8,29 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+
+	"github.com/gpuberth/gpuberth/agent/internal/podresources"
 )
 
 // state is what the agent could not learn again at a start without the API server.
 type state struct {
 	Classes  []class  `json:"classes,omitempty"`
 	Cordoned []string `json:"cordoned,omitempty"`
-	Aliases  aliases  `json:"aliases,omitempty"`
 	// VGPUTypes holds profiles by PCI ID and type number.
 	VGPUTypes map[string]string `json:"vgpuTypes,omitempty"`
-	// Faults belong to the boot that BootID names.
-	Faults faults `json:"faults,omitempty"`
-	BootID string `json:"bootID,omitempty"`
+	// Counters are the resource names whose device IDs are numbers that mean nothing.
+	Counters map[string]bool `json:"counters,omitempty"`
+	bootState
+}
+
+// bootState ends with the boot that it names. A reboot stops every VM, resets the cards and may renumber the groups.
+type bootState struct {
+	BootID  string  `json:"bootID,omitempty"`
+	Aliases aliases `json:"aliases,omitempty"`
+	Faults  faults  `json:"faults,omitempty"`
+	// Uses are those of this host's units, for as long as a kubelet other than Informed cannot list them.
+	Uses     []podresources.Use `json:"uses,omitempty"`
+	Informed int64              `json:"informed,omitempty"`
 }
 
 type stateFile struct {
@@ -41,14 +52,20 @@ func loadState(dir, bootID string, log *slog.Logger) *stateFile {
 		log.Warn("Cannot read the saved state; starting without it", "file", f.path, "error", err)
 		f.state = state{}
 	}
+	if f.BootID != bootID {
+		f.bootState = bootState{BootID: bootID}
+	}
+	if f.Counters == nil {
+		f.Counters = map[string]bool{}
+	}
 	if f.Aliases == nil {
 		f.Aliases = aliases{}
 	}
 	if f.VGPUTypes == nil {
 		f.VGPUTypes = map[string]string{}
 	}
-	if f.Faults == nil || f.BootID != bootID {
-		f.Faults, f.BootID = faults{}, bootID
+	if f.Faults == nil {
+		f.Faults = faults{}
 	}
 	return f
 }

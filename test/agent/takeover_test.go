@@ -135,10 +135,18 @@ func TestAPluginThatCountsItsDevicesTakesNoCard(t *testing.T) {
 	for i := range 63 {
 		ids = append(ids, strconv.Itoa(i))
 	}
-	n.foreignPlugin("rdma/hca_shared_devices_a", ids...)
+	rdma := n.foreignPlugin("rdma/hca_shared_devices_a", ids...)
 	n.awaitOffered("rdma/hca_shared_devices_a", ids...)
 	n.admit("job", "rdma/hca_shared_devices_a", 50)
 	n.class("a", passthrough(gpu, "10de:2330"))
+	stop := n.run()
+	n.awaitOffered(gpu, h100A, h100B)
+
+	// With the plugin away, only the pod's numbers are left to see.
+	rdma.Stop()
+	n.awaitOffered("rdma/hca_shared_devices_a")
+	stop()
+	n.awaitOffered(gpu)
 	n.run()
 	n.awaitOffered(gpu, h100A, h100B)
 }
@@ -151,13 +159,51 @@ func TestARestartedKubeletsSilenceFreesNoCard(t *testing.T) {
 	n.admit("old", other, 1)
 	old.Stop()
 	n.class("a", passthrough(gpu, "10de:2330"))
-	n.run()
+	stop := n.run()
 	n.awaitReason(h100A, "InUseElsewhere", "tenant/old")
 
 	n.kubelet.HidePods(true)
 	require.NoError(t, n.kubelet.Restart())
 	n.awaitOffered(gpu, h100B)
-	assert.Never(t, func() bool { return n.kubelet.Devices(gpu)[h100A] }, time.Second, 10*time.Millisecond)
+	offered := func() bool { return n.kubelet.Devices(gpu)[h100A] }
+	assert.Never(t, offered, time.Second, 10*time.Millisecond)
+	stop()
+	n.awaitOffered(gpu)
+	n.run()
+	n.awaitOffered(gpu, h100B)
+	assert.Never(t, offered, time.Second, 10*time.Millisecond, "nor when the agent restarts too")
+
+	n.kubelet.Release("tenant", "old")
+	n.kubelet.HidePods(false)
+	n.awaitOffered(gpu, h100A, h100B)
+}
+
+func TestAnInheritedIDEndsWithTheBoot(t *testing.T) {
+	t.Parallel()
+	n := newNode(t, twoModels)
+	n.class("a", passthrough(gpu, "10de:2330"))
+	takeOver := func(want ...string) (stop func()) {
+		old := n.foreignPlugin(gpu, "31", "32")
+		n.awaitOffered(gpu, "31", "32")
+		n.admit("old", gpu, 1)
+		old.Stop()
+		n.awaitOffered(gpu)
+		stop = n.run()
+		n.awaitOffered(gpu, want...)
+		return stop
+	}
+	takeOver("31", h100B)()
+
+	// The operator goes back to the old plugin, and a reboot swaps the groups.
+	n.awaitOffered(gpu)
+	n.kubelet.Release("tenant", "old")
+	n.host.Write("proc/sys/kernel/random/boot_id", "second")
+	n.host.Remove(h100A)
+	n.host.Remove(h100B)
+	n.host.PCI(host.Function{Address: h100A, ID: "10de:2330", Group: 32})
+	n.host.PCI(host.Function{Address: h100B, ID: "10de:2330", Group: 31})
+	takeOver(h100A, "31")
+	assert.Equal(t, []string{h100A}, n.admit("new", gpu, 1))
 }
 
 func TestNothingNewIsOfferedWhileKubeletCannotSayWhatIsInUse(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc"
@@ -20,8 +21,7 @@ import (
 
 const (
 	timeout = 5 * time.Second
-	// warmUp is how long a restarted kubelet may take to learn its pods and hear from its plugins.
-	// Until then its silence about a device does not mean that the device is free.
+	// warmUp is how long other plugins may take to register with a restarted kubelet.
 	warmUp = 30 * time.Second
 	// A node with thousands of devices exceeds gRPC's default.
 	maxMessage = 16 << 20
@@ -29,8 +29,9 @@ const (
 
 // Use is a device that a pod has.
 type Use struct {
-	Resource, ID string
-	Pod          v1alpha1.PodReference
+	Resource string                `json:"resource"`
+	ID       string                `json:"id"`
+	Pod      v1alpha1.PodReference `json:"pod"`
 }
 
 // View is what kubelet knows.
@@ -39,24 +40,36 @@ type View struct {
 	Uses []Use
 	// Allocatable holds the IDs of the healthy devices, used or not, by resource name.
 	Allocatable map[string][]string
+
+	// informed is true if kubelet has a pod from the API server. It gets all of those at once.
+	informed bool
 }
 
 // Client reads one kubelet's view. It is not for concurrent use.
 type Client struct {
 	path string
-	conn *grpc.ClientConn
+	// staticSuffix ends the names of static pods, which kubelet knows without the API server.
+	staticSuffix string
+	conn         *grpc.ClientConn
 	// socket tells one run of kubelet from the next.
 	socket os.FileInfo
 
-	last View
-	// unconfirmed is what an earlier run of kubelet said, and the present one has not spoken of yet.
-	unconfirmed      View
-	unconfirmedUntil time.Time
+	last     View
+	informed int64
+	// silent is what was allocatable in an earlier run of kubelet, and is not in the present one yet.
+	silent      map[string][]string
+	silentUntil time.Time
 }
 
-// New returns a client of the kubelet whose root directory is given.
-func New(kubeletDir string) *Client {
-	return &Client{path: filepath.Join(kubeletDir, "pod-resources", "kubelet.sock")}
+// New returns a client of the kubelet whose root directory is given. uses and informed
+// are what an earlier client had learned since the node booted, if anything.
+func New(kubeletDir, nodeName string, uses []Use, informed int64) *Client {
+	return &Client{
+		path:         filepath.Join(kubeletDir, "pod-resources", "kubelet.sock"),
+		staticSuffix: "-" + nodeName,
+		last:         View{Uses: uses},
+		informed:     informed,
+	}
 }
 
 // Close drops the connection. The next Read makes another.
@@ -77,34 +90,40 @@ func (c *Client) Read(ctx context.Context, ours func(resource string) bool) (Vie
 		return c.last, fmt.Errorf("asking kubelet which devices are in use: %w", err)
 	}
 	if !sameSocket(socket, c.socket) {
-		c.socket, c.unconfirmed, c.unconfirmedUntil = socket, c.last, time.Now().Add(warmUp)
+		c.socket, c.silent, c.silentUntil = socket, c.last.Allocatable, time.Now().Add(warmUp)
 	}
-	if time.Now().After(c.unconfirmedUntil) {
-		c.unconfirmed = View{}
+	c.withSilent(view.Allocatable, ours)
+	if run := socket.ModTime().UnixNano(); view.informed {
+		c.informed = run
+	} else if c.informed != run {
+		// A restarted kubelet lists no pods until it hears from the API server, however long that takes. Their VMs run on.
+		for _, use := range c.last.Uses {
+			if !slices.Contains(view.Uses, use) {
+				view.Uses = append(view.Uses, use)
+			}
+		}
 	}
-	c.last = c.withUnconfirmed(view, ours)
-	return c.last, nil
+	c.last = view
+	return view, nil
 }
 
 func sameSocket(a, b os.FileInfo) bool {
 	return b != nil && os.SameFile(a, b) && a.ModTime().Equal(b.ModTime())
 }
 
-func (c *Client) withUnconfirmed(view View, ours func(string) bool) View {
-	// kubelet learns all its pods at once, so one that is back vouches for the absence of the others.
-	if slices.ContainsFunc(c.unconfirmed.Uses, func(use Use) bool { return slices.Contains(view.Uses, use) }) {
-		c.unconfirmed.Uses = nil
-	}
-	view.Uses = append(view.Uses, c.unconfirmed.Uses...)
-	silent := map[string][]string{}
-	for resource, ids := range c.unconfirmed.Allocatable {
-		if len(view.Allocatable[resource]) == 0 && !ours(resource) {
-			view.Allocatable[resource], silent[resource] = ids, ids
+// withSilent adds the names that were allocatable before kubelet restarted, and whose plugins have not registered again yet.
+func (c *Client) withSilent(allocatable map[string][]string, ours func(string) bool) {
+	still := map[string][]string{}
+	for resource, ids := range c.silent {
+		if len(allocatable[resource]) == 0 && !ours(resource) && time.Now().Before(c.silentUntil) {
+			allocatable[resource], still[resource] = ids, ids
 		}
 	}
-	c.unconfirmed.Allocatable = silent
-	return view
+	c.silent = still
 }
+
+// Informed identifies the last run of kubelet that was seen to know its pods.
+func (c *Client) Informed() int64 { return c.informed }
 
 // UsesChanged reports whether pods have other devices than at the last Read, or that cannot be told.
 // It costs a fraction of Read, which also lists KubeVirt's thousands of devices.
@@ -114,8 +133,8 @@ func (c *Client) UsesChanged(ctx context.Context) bool {
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	uses, err := c.uses(ctx)
-	return err != nil || !slices.Equal(uses, c.last.Uses)
+	uses, informed, err := c.uses(ctx)
+	return err != nil || informed != c.last.informed || !slices.Equal(uses, c.last.Uses)
 }
 
 func (c *Client) ask(ctx context.Context) (os.FileInfo, View, error) {
@@ -138,7 +157,7 @@ func (c *Client) ask(ctx context.Context) (os.FileInfo, View, error) {
 		return nil, View{}, err
 	}
 	// The pods come last, so as not to miss a device that a plugin gave out just before it exited.
-	if view.Uses, err = c.uses(ctx); err != nil {
+	if view.Uses, view.informed, err = c.uses(ctx); err != nil {
 		return nil, View{}, err
 	}
 	if after, err := os.Stat(c.path); err != nil || !sameSocket(after, socket) {
@@ -156,10 +175,10 @@ func (c *Client) allocatable(ctx context.Context) (map[string][]string, error) {
 	return ids, err
 }
 
-func (c *Client) uses(ctx context.Context) ([]Use, error) {
+func (c *Client) uses(ctx context.Context) (uses []Use, informed bool, err error) {
 	response, err := api.NewPodResourcesListerClient(c.conn).List(ctx, &api.ListPodResourcesRequest{})
-	var uses []Use
 	for _, pod := range response.GetPodResources() {
+		informed = informed || !strings.HasSuffix(pod.Name, c.staticSuffix)
 		for _, container := range pod.Containers {
 			for _, devices := range container.Devices {
 				for _, id := range devices.DeviceIds {
@@ -172,5 +191,5 @@ func (c *Client) uses(ctx context.Context) ([]Use, error) {
 	slices.SortFunc(uses, func(a, b Use) int {
 		return cmp.Or(cmp.Compare(a.ID, b.ID), cmp.Compare(a.Resource, b.Resource), cmp.Compare(a.Pod.Namespace, b.Pod.Namespace), cmp.Compare(a.Pod.Pod, b.Pod.Pod))
 	})
-	return uses, err
+	return uses, informed, err
 }

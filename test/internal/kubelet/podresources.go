@@ -31,6 +31,8 @@ func (l lister) List(context.Context, *podresources.ListPodResourcesRequest) (*p
 	if l.k.hidePods {
 		return response, nil
 	}
+	// A real node always has one pod with no devices: the agent's.
+	response.PodResources = []*podresources.PodResources{{Namespace: "gpuberth-system", Name: "gpuberth-agent-x7k2p"}}
 	for key, pod := range l.k.pods {
 		container := &podresources.ContainerResources{Name: "compute"}
 		for name, ids := range pod.Devices {
