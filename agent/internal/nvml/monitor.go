@@ -171,23 +171,22 @@ func (m *Monitor) probeOnce(ctx, current context.Context, request Request) error
 		return err
 	}
 	var trouble error
-	probing, retry := context.WithCancelCause(current)
-	defer retry(nil)
-	err = c.follow(probing, m.patience(), func(msg message) {
+	watching := 0
+	err = c.follow(current, m.patience(), func(msg message) {
 		switch {
 		case msg.Trouble != "":
 			trouble = errors.New(msg.Trouble)
 		case msg.Watching > 0:
-			m.log.Info("Following faults through NVML", "cards", msg.Watching, "library", library)
+			if msg.Watching != watching {
+				m.log.Info("Following faults through NVML", "cards", msg.Watching, "library", library)
+			}
 			m.setErr(trouble)
+			watching, trouble = msg.Watching, nil
 		case msg.Address != "":
 			m.mu.Lock()
 			m.report.add(msg)
 			m.mu.Unlock()
 			m.changed()
-		case trouble != nil:
-			// The other cards have been quiet for a while: try again for the one that failed.
-			retry(trouble)
 		}
 	})
 	if err != nil && current.Err() == nil {

@@ -13,6 +13,8 @@ import (
 // waitPeriod is how often a probe that follows faults shows that it is alive.
 const waitPeriod = 20 * time.Second
 
+const lost = "that the card has fallen off the bus"
+
 // applicationXIDs are a guest program's faults, not the card's.
 var applicationXIDs = []uint64{13, 31, 43, 45, 68, 109}
 
@@ -79,7 +81,7 @@ func (p probe) describe(addresses []string) error {
 		case nvml.SUCCESS:
 			m.Card = p.card(device)
 		case nvml.ERROR_GPU_IS_LOST:
-			m.Fault = "that the card has fallen off the bus"
+			m.Fault = lost
 		default:
 			m.Trouble = p.failed("opening "+address, ret).Error()
 		}
@@ -133,25 +135,34 @@ func (p probe) watch(addresses []string) error {
 		return p.failed("nvmlEventSetCreate", ret)
 	}
 	defer func() { _ = set.Free() }()
-	watched, err := p.register(set, addresses)
-	if len(watched) == 0 {
-		return err
-	}
-	for m := (message{Watching: len(watched)}); err == nil; {
-		if err = p.send(m); err == nil {
-			m, err = p.next(set, watched)
+	watched := map[nvml.Device]string{}
+	// A card that failed to register is tried again between waits. Ending the probe for it would lose the others' faults.
+	for pending := addresses; ; {
+		if len(pending) > 0 {
+			var err error
+			if pending, err = p.register(set, pending, watched); err != nil || len(watched) == 0 {
+				return err
+			}
+		}
+		m, err := p.next(set, watched)
+		if err == nil {
+			err = p.send(m)
+		}
+		if err != nil {
+			return err
 		}
 	}
-	return err
 }
 
-// register returns the address of each card that will report its XIDs to set.
-func (p probe) register(set nvml.EventSet, addresses []string) (map[nvml.Device]string, error) {
-	watched := map[nvml.Device]string{}
+// register adds to watched the cards that will report their XIDs to set, and returns those that are worth another try.
+func (p probe) register(set nvml.EventSet, addresses []string, watched map[nvml.Device]string) (pending []string, err error) {
+	var news []message
 	for _, address := range addresses {
 		device, ret := p.lib.DeviceGetHandleByPciBusId(busID(address))
 		var supported uint64
 		if ret == nvml.SUCCESS {
+			// It may have been out of reach when the cards were described.
+			news = append(news, message{Address: address, Card: p.card(device)})
 			supported, ret = device.GetSupportedEventTypes()
 		}
 		if ret == nvml.SUCCESS && supported&nvml.EventTypeXidCriticalError != 0 {
@@ -159,13 +170,21 @@ func (p probe) register(set nvml.EventSet, addresses []string) (map[nvml.Device]
 				watched[device] = address
 			}
 		}
-		if ret != nvml.SUCCESS && ret != nvml.ERROR_NOT_SUPPORTED && ret != nvml.ERROR_GPU_IS_LOST {
-			if err := p.send(message{Trouble: p.failed("following the faults of "+address, ret).Error()}); err != nil {
-				return nil, err
-			}
+		switch ret {
+		case nvml.SUCCESS, nvml.ERROR_NOT_SUPPORTED:
+		case nvml.ERROR_GPU_IS_LOST:
+			news = append(news, message{Address: address, Fault: lost})
+		default:
+			pending = append(pending, address)
+			news = append(news, message{Trouble: p.failed("following the faults of "+address, ret).Error()})
 		}
 	}
-	return watched, nil
+	for _, m := range append(news, message{Watching: len(watched)}) {
+		if err := p.send(m); err != nil {
+			return nil, err
+		}
+	}
+	return pending, nil
 }
 
 // next waits for an event. Its message is empty unless a card has failed.

@@ -102,6 +102,25 @@ func TestOnlyTheCardsOwnXIDsAreFaults(t *testing.T) {
 	assert.Len(t, d.ShutdownCalls(), 2)
 }
 
+func TestACardThatFailsToRegisterIsRetriedWhileTheOthersAreWatched(t *testing.T) {
+	d := newDriver()
+	d.cards[second].RegisterEventsFunc = func(uint64, nvml.EventSet) nvml.Return {
+		if len(d.set.WaitCalls()) < 2 {
+			return nvml.ERROR_UNKNOWN
+		}
+		return nvml.SUCCESS
+	}
+	d.events = []nvml.EventData{
+		{Device: d.cards[first], EventType: nvml.EventTypeXidCriticalError, EventData: 13},
+		{Device: d.cards[first], EventType: nvml.EventTypeXidCriticalError, EventData: 48},
+		{Device: d.cards[second], EventType: nvml.EventTypeXidCriticalError, EventData: 79},
+	}
+	report, _ := d.probe(Request{Watch: []string{first, second}}, "")
+	assert.Equal(t, map[string]string{first: "XID 48", second: "XID 79"}, report.Faults)
+	assert.Len(t, d.EventSetCreateCalls(), 1)
+	assert.Len(t, d.cards[first].RegisterEventsCalls(), 1)
+}
+
 func TestCardsThatReportNoFaultsAreNotHeldOpen(t *testing.T) {
 	d := newDriver()
 	d.cards[first].GetSupportedEventTypesFunc = func() (uint64, nvml.Return) { return nvml.EventTypeClock, nvml.SUCCESS }
