@@ -20,14 +20,16 @@ import (
 	"github.com/gpuberth/gpuberth/test/internal/host"
 )
 
-// manyVGPUs has 16 cards with 32 virtual functions each.
+// manyVGPUs has 16 cards with 32 virtual functions each. testdata/nvml.c knows two of them.
 func manyVGPUs(h *host.Host) {
 	kind := host.VGPUType{ID: 1145, Name: "NVIDIA L40S-1Q"}
+	h.Mkdir("control")
 	for c := range 16 {
-		card := fmt.Sprintf("0000:%02x:00.0", 0x10+c)
+		bus := 0x01 + 0x10*c
+		card := fmt.Sprintf("0000:%02x:00.0", bus)
 		h.PCI(host.Function{Address: card, ID: "10de:26b9", Group: c, Driver: "nvidia", NUMA: c / 8})
 		for f := 4; f < 36; f++ {
-			function := host.Function{Address: fmt.Sprintf("0000:%02x:%02x.%d", 0x10+c, f/8, f%8), ID: "10de:26b9", Group: 100 + 40*c + f}
+			function := host.Function{Address: fmt.Sprintf("0000:%02x:%02x.%d", bus, f/8, f%8), ID: "10de:26b9", Group: 100 + 40*c + f}
 			h.VGPUVF(card, function, kind.ID, kind)
 			h.Offered[function.Address] = host.Offer{Group: function.Group}
 		}
@@ -43,12 +45,16 @@ func BenchmarkIdleDaemon(b *testing.B) {
 		shape  host.Shape
 		spec   v1alpha1.GPUClassSpec
 		period time.Duration
+		nvml   bool
 	}{
-		{"8xH100", host.EightH100, passthrough(gpu, "10de:2330"), time.Minute},
-		{"512vGPUs", manyVGPUs, vgpu(gpu, "L40S-1Q"), 2 * time.Minute},
+		{"8xH100", host.EightH100, passthrough(gpu, "10de:2330"), time.Minute, false},
+		{"512vGPUs", manyVGPUs, vgpu(gpu, "L40S-1Q"), 2 * time.Minute, true},
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			n := newNode(b, c.shape)
+			if c.nvml {
+				installNVML(b, n.host, hostLibs)
+			}
 			for _, name := range []string{"kvm", "tun", "vhost-net"} {
 				ids := make([]string, 1000)
 				for i := range ids {
@@ -67,32 +73,60 @@ func BenchmarkIdleDaemon(b *testing.B) {
 			})
 			time.Sleep(settling)
 
-			cpu, rss := cpuTime(b, pid), 0.0
+			probes := children(b, pid)
+			require.Equal(b, c.nvml, len(probes) == 1, "NVML's child")
+			cpu, rss := cpuTime(b, pid, probes...), 0.0
 			for b.Loop() {
 				for range c.period / time.Second {
 					time.Sleep(time.Second)
 					rss = max(rss, memoryMiB(b, pid, "VmRSS"))
 				}
 			}
-			b.ReportMetric(100*(cpuTime(b, pid)-cpu).Seconds()/b.Elapsed().Seconds(), "%core")
+			b.ReportMetric(100*(cpuTime(b, pid, probes...)-cpu).Seconds()/b.Elapsed().Seconds(), "%core")
 			b.ReportMetric(rss, "MiB-RSS")
 			b.ReportMetric(memoryMiB(b, pid, "RssAnon"), "MiB-anon")
 			b.ReportMetric(memoryMiB(b, pid, "VmHWM"), "MiB-peak")
+			for _, probe := range probes {
+				// The child is the same program, so most of its RSS is pages that the daemon has too.
+				own := memoryMiB(b, probe, "Private_Clean") + memoryMiB(b, probe, "Private_Dirty")
+				b.ReportMetric(memoryMiB(b, probe, "VmRSS"), "MiB-child-RSS")
+				b.ReportMetric(rss+own, "MiB-together")
+			}
 			b.ReportMetric(0, "ns/op")
 		})
 	}
 }
 
-func memoryMiB(b *testing.B, pid int, field string) float64 {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+func children(b *testing.B, pid int) (found []int) {
+	processes, err := filepath.Glob("/proc/[0-9]*")
 	require.NoError(b, err)
+	for _, dir := range processes {
+		if status, err := os.ReadFile(dir + "/status"); err == nil && strings.Contains(string(status), fmt.Sprintf("\nPPid:\t%d\n", pid)) {
+			child, err := strconv.Atoi(filepath.Base(dir))
+			require.NoError(b, err)
+			found = append(found, child)
+		}
+	}
+	return found
+}
+
+func memoryMiB(b *testing.B, pid int, field string) float64 {
+	var status []byte
+	for _, file := range []string{"status", "smaps_rollup"} {
+		text, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, file))
+		require.NoError(b, err)
+		status = append(status, text...)
+	}
 	kiB, err := strconv.ParseFloat(string(regexp.MustCompile(field + `:\s*(\d+) kB`).FindSubmatch(status)[1]), 64)
 	require.NoError(b, err)
 	return kiB / 1024
 }
 
 // cpuTime adds up the threads' times, which the kernel keeps in nanoseconds.
-func cpuTime(b *testing.B, pid int) (total time.Duration) {
+func cpuTime(b *testing.B, pid int, others ...int) (total time.Duration) {
+	for _, other := range others {
+		total += cpuTime(b, other)
+	}
 	threads, err := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", pid))
 	require.NoError(b, err)
 	require.NotEmpty(b, threads)

@@ -33,7 +33,7 @@ func fullCards(h *host.Host) {
 }
 
 // installNVML compiles the stand-in into a directory of the host, behind a link as drivers install it.
-func installNVML(t *testing.T, h *host.Host, dir string, flags ...string) {
+func installNVML(t testing.TB, h *host.Host, dir string, flags ...string) {
 	t.Helper()
 	h.Mkdir(dir)
 	output, err := exec.Command("cc", append(flags, "-shared", "-fPIC", fmt.Sprintf(`-DCONTROL="%s/control"`, h.Root),

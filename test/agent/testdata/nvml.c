@@ -1,10 +1,12 @@
 /* A stand-in for libnvidia-ml.so.1 that knows two L40S cards, 0000:41:00.0 and 0000:c1:00.0.
  * Files in the directory CONTROL steer it. With OLD it has only an early driver's symbols. */
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/inotify.h>
 #include <unistd.h>
 
 enum { SUCCESS = 0, UNINITIALIZED = 1, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, DRIVER_NOT_LOADED = 9, TIMEOUT = 10, GPU_IS_LOST = 15 };
@@ -103,21 +105,24 @@ int nvmlEventSetFree(void *set) { return SUCCESS; }
 int nvmlDeviceGetSupportedEventTypes(card *device, unsigned long long *types) { *types = XID_EVENT | 1; return SUCCESS; }
 int nvmlDeviceRegisterEvents(card *device, unsigned long long types, void *set) { device->watched = types & XID_EVENT; return SUCCESS; }
 
-/* The file xid holds a card's index and an XID. It is removed once that has been delivered. */
+/* The file xid holds a card's index and an XID. It is removed once that has been delivered.
+ * Like the driver, this sleeps until there is news. */
 int nvmlEventSetWait_v2(void *set, event *e, unsigned timeout_ms) {
-	for (unsigned waited = 0; waited < timeout_ms; waited += 20) {
+	static struct pollfd news = {.events = POLLIN};
+	if (!news.fd) inotify_add_watch(news.fd = inotify_init(), CONTROL, IN_CLOSE_WRITE | IN_MOVED_TO);
+	for (char ignored[4096];;) {
 		unsigned index;
 		FILE *file = fopen(CONTROL "/xid", "r");
-		int read = file && fscanf(file, "%u %llu", &index, &e->data) == 2;
+		int complete = file && fscanf(file, "%u %llu", &index, &e->data) == 2;
 		if (file) fclose(file);
-		if (read && cards[index].watched) {
+		if (complete && cards[index].watched) {
 			unlink(CONTROL "/xid");
 			e->device = &cards[index];
 			e->type = XID_EVENT;
 			return SUCCESS;
 		}
-		usleep(20000);
+		int ready = poll(&news, 1, timeout_ms);
+		if (ready == 0 || (ready > 0 && read(news.fd, ignored, sizeof ignored) <= 0)) return TIMEOUT;
 	}
-	return TIMEOUT;
 }
 #endif
