@@ -85,20 +85,6 @@ func TestAVMIIsRefusedOnlyForWhatWaitingCannotMend(t *testing.T) {
 	}
 }
 
-func TestPermittedHostDevices(t *testing.T) {
-	w := newWorld(t)
-	w.vm("vm", h100s(1))
-	permit := func(list *virtv1.PermittedHostDevices) *model.Refusal {
-		kubevirt := &virtv1.KubeVirt{ObjectMeta: w.meta("kubevirt", "kubevirt")}
-		kubevirt.Spec.Configuration.PermittedHostDevices = list
-		w.store.Put(kubevirt)
-		return w.AdmitVMI(w.newVMI("vm"))
-	}
-	assert.Equal(t, model.NotPermitted, permit(&virtv1.PermittedHostDevices{}).Reason)
-	assert.Nil(t, permit(&virtv1.PermittedHostDevices{MediatedDevices: []virtv1.MediatedHostDevice{{ResourceName: rawName}}}))
-	assert.Nil(t, permit(nil))
-}
-
 func TestAVMOverBudgetIsWarnedAndItsVMIAdmitted(t *testing.T) {
 	w := tenants(t, "acme total=2", "")
 	w.node("n1", 8)

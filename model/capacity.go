@@ -39,9 +39,10 @@ func (s *Snapshot) FreeOnNode(nodeName, className string) int64 {
 }
 
 // ClassCapacity returns a class's free units on all eligible nodes, and the most on any one.
+// A class that is being deleted has none.
 func (s *Snapshot) ClassCapacity(className string) (free, maxFreePerNode int64) {
 	c := s.classes[className]
-	if c == nil {
+	if c == nil || c.deleting() {
 		return 0, 0
 	}
 	total := c.pool.capacity()

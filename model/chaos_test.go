@@ -38,7 +38,7 @@ type chaos struct {
 
 func newChaos(t *rapid.T, healthy bool) *chaos {
 	c := &chaos{t: t, healthy: healthy, leader: model.New(testOptions()), unseen: map[string][]func(){}}
-	c.world = &world{TestingT: t, Snapshot: model.New(testOptions()), now: epoch}
+	c.world = &world{TestingT: t, options: testOptions(), Snapshot: model.New(testOptions()), now: epoch}
 	c.store = store.New(func(obj model.Object, exists bool) {
 		store.Feed(c.Snapshot)(obj, exists)
 		kind := reflect.TypeOf(obj).String()

@@ -75,6 +75,15 @@ func (s *Snapshot) allowsRaw(resource corev1.ResourceName) bool {
 	return !ownName(resource) && !slices.ContainsFunc(s.classesOn(resource), (*class).asClass)
 }
 
+// ClassTerms returns a class's terms, with their defaults. A maxPerVM of 0 is no limit.
+func (s *Snapshot) ClassTerms(className string) (maxPerVM int64, needsGrant, allowsRaw bool) {
+	c := s.classes[className]
+	if c == nil {
+		return 0, false, false
+	}
+	return c.maxPerVM(), c.needsGrant(), s.allowsRaw(c.resource)
+}
+
 func (s *Snapshot) classesOn(resource corev1.ResourceName) []*class {
 	if o := s.byResource[resource]; o != nil {
 		return o.classes
@@ -123,8 +132,8 @@ func (s *Snapshot) reclassify(changed string) {
 		o := s.byResource[c.resource]
 		o.classes = append(o.classes, c)
 		slices.SortFunc(o.classes, byClassName)
-		s.enqueue(writeClass, key{Name: c.name})
 	}
+	s.enqueueClasses()
 	for _, n := range s.nodes {
 		n.serves, n.collisions, n.entries = nil, nil, nil
 		s.classify(n)
@@ -140,6 +149,20 @@ func (s *Snapshot) reclassify(changed string) {
 	}
 	s.enqueueBudgets()
 	s.wakeAll()
+}
+
+// enqueueClasses queues every write that follows from the classes as a whole.
+func (s *Snapshot) enqueueClasses() {
+	for name := range s.classes {
+		s.enqueue(writeClass, key{Name: name})
+	}
+	for k := range s.kubeVirts {
+		s.enqueue(writeKubeVirt, k)
+	}
+}
+
+func (s *Snapshot) sortedClasses() []*class {
+	return slices.SortedFunc(maps.Values(s.classes), byClassName)
 }
 
 func byClassName(a, b *class) int {
@@ -179,9 +202,7 @@ func (s *Snapshot) NamesToGate() []corev1.ResourceName {
 func (s *Snapshot) SetGated(names []corev1.ResourceName) {
 	if gated := sets.New(names...); s.gated == nil || !gated.Equal(s.gated) {
 		s.gated = gated
-		for name := range s.classes {
-			s.enqueue(writeClass, key{Name: name})
-		}
+		s.enqueueClasses()
 		s.wakeAll()
 	}
 }

@@ -57,9 +57,7 @@ func (s *Snapshot) Plan(now time.Time) Plan {
 
 func (s *Snapshot) activate() {
 	s.queue.active = true
-	for name := range s.classes {
-		s.enqueue(writeClass, key{Name: name})
-	}
+	s.enqueueClasses()
 	for _, d := range s.devices {
 		s.touch(d)
 	}
@@ -88,6 +86,8 @@ func (c *cycle) run() {
 		with(c.devices[k], c.order)
 	case writeDevice:
 		with(c.devices[k], c.writeDevice)
+	case writeKubeVirt:
+		with(c.kubeVirts[k], c.writeKubeVirt)
 	case writeClass:
 		with(c.classes[k.Name], c.writeClass)
 	case writeBudget:

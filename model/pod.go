@@ -23,7 +23,8 @@ type pod struct {
 	obj     *corev1.Pod // only while it is gated, or pinned and not yet scheduled
 	claims  []claim     // unless it has a VMI
 	refusal *Refusal    // why it waits
-	told    time.Time   // when an event last said so
+	told    time.Time   // when that last changed
+	warned  time.Time   // when an event last said so
 }
 
 func byPodName(a, b *pod) int {

@@ -49,13 +49,14 @@ func (p *pool) remove(b bucket, n *node) {
 }
 
 // capacity sums up the eligible nodes.
-type capacity struct{ free, maxFree, maxSize int64 }
+type capacity struct{ size, free, maxSize, maxFree int64 }
 
 func (p *pool) capacity() capacity {
 	var c capacity
 	for b, nodes := range p.buckets {
 		if !b.tainted {
-			c = capacity{c.free + b.free*int64(len(nodes)), max(c.maxFree, b.free), max(c.maxSize, b.size)}
+			count := int64(len(nodes))
+			c = capacity{c.size + b.size*count, c.free + b.free*count, max(c.maxSize, b.size), max(c.maxFree, b.free)}
 		}
 	}
 	return c

@@ -22,6 +22,7 @@ const (
 	startPod
 	orderDevice // served together with startPod, by age
 	writeDevice
+	writeKubeVirt
 	writeClass
 	writeBudget
 )

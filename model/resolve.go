@@ -141,11 +141,8 @@ func (s *Snapshot) checkClasses(entries []entry) *Refusal {
 				return refuse(InvalidRequest, "the classes %s and %s share the resource name %s, so no node serves both; choose one", other.name, c.name, c.resource)
 			}
 		}
-		for _, permitted := range s.permitted {
-			if !permitted.Has(string(c.resource)) {
-				return refuse(NotPermitted, "KubeVirt's permittedHostDevices leaves out %s, the resource name of class %s; an operator must add it with externalResourceProvider: true",
-					c.resource, c.name).of(c.name, counts[c])
-			}
+		if refusal := s.checkPermitted(c); refusal != nil {
+			return refusal.of(c.name, counts[c])
 		}
 	}
 	return nil

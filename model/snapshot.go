@@ -33,11 +33,13 @@ type Options struct {
 	StartGrace time.Duration
 	// ScheduleGrace is how long kube-scheduler may refuse a pinned pod.
 	ScheduleGrace time.Duration
+	// ManagePermittedHostDevices keeps an entry for each class in KubeVirt's list of that name, where there is one.
+	ManagePermittedHostDevices bool
 }
 
 // DefaultOptions returns the settings that apply when the operator gives none.
 func DefaultOptions() Options {
-	return Options{LossGrace: 5 * time.Minute, StartGrace: time.Minute, ScheduleGrace: time.Minute}
+	return Options{LossGrace: 5 * time.Minute, StartGrace: time.Minute, ScheduleGrace: time.Minute, ManagePermittedHostDevices: true}
 }
 
 // Object is a Kubernetes object.
@@ -64,7 +66,7 @@ type Snapshot struct {
 	classes    map[string]*class
 	byResource map[corev1.ResourceName]*offer
 	gated      sets.Set[corev1.ResourceName] // nil: every name
-	permitted  map[key]sets.Set[string]      // by KubeVirt installation, if it has a list
+	kubeVirts  map[key]*kubeVirt
 	nodes      map[string]*node
 
 	devices   map[key]*device
@@ -97,7 +99,7 @@ func New(options Options) *Snapshot {
 		queue:      newQueue(),
 		classes:    map[string]*class{},
 		byResource: map[corev1.ResourceName]*offer{},
-		permitted:  map[key]sets.Set[string]{},
+		kubeVirts:  map[key]*kubeVirt{},
 		nodes:      map[string]*node{},
 		devices:    map[key]*device{},
 		devicesOn:  index.Index[string, *device]{},

@@ -225,7 +225,10 @@ func (c *cycle) rollBack(v *vmi) {
 func (c *cycle) tell(p *pod, refusal *Refusal) {
 	changed := c.isNews(p.refusal, refusal, p.told)
 	if changed {
-		p.refusal = refusal
+		if !sameCause(p.refusal, refusal) {
+			p.warned = time.Time{}
+		}
+		p.refusal, p.told = refusal, c.now
 	}
 	if changed && p.vmi != nil {
 		for _, ref := range p.vmi.refs {
@@ -237,12 +240,19 @@ func (c *cycle) tell(p *pod, refusal *Refusal) {
 	if refusal == nil {
 		return
 	}
-	if changed || !c.now.Before(p.told.Add(remindEvery)) {
-		p.told = c.now
+	if !c.now.Before(p.warned.Add(remindEvery)) {
+		p.warned = c.now
 		c.plan.Warnings = append(c.plan.Warnings, Warning{Subject: podSubject(p), Reason: p.refusal.Reason, Message: p.refusal.Message})
 	}
 	c.park() // At least for a change of the classes.
-	c.waitUntil(p.told.Add(remindEvery))
+	c.waitUntil(p.warned.Add(remindEvery))
+}
+
+// sameCause reports whether two refusals differ only in what others are using.
+// That changes with every start and stop, and is not worth an event each time.
+func sameCause(a, b *Refusal) bool {
+	return a != nil && b != nil && a.Reason == b.Reason && (a.Reason == NoCapacity || a.Reason == OverBudget) &&
+		a.Namespace == b.Namespace && a.Key == b.Key && a.Limit == b.Limit
 }
 
 // podSubject is where a user would look: the VM, or else the VMI, or else the pod.

@@ -9,7 +9,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
@@ -79,30 +78,36 @@ func (c *cycle) writeClass(cl *class) {
 }
 
 func (c *cycle) setClassStatus(cl *class, status *v1alpha1.GPUClassStatus) {
-	have := cl.pool.capacity()
-	status.Free, status.MaxFreePerNode = have.free, have.maxFree
+	status.Free, status.MaxFreePerNode = c.ClassCapacity(cl.name)
 	conditions := conditions{&status.Conditions, cl.obj.Generation, c.timestamp()}
 
-	reason, conflict := conflictsOf(cl)
-	switch {
-	case cl.deleting():
-		conditions.set(v1alpha1.ConditionReady, false, "Deleting",
-			fmt.Sprintf("it takes no new orders, and goes when its last device does; %d remain", len(c.devicesOf[cl.name])))
-	case !c.isGated(cl):
-		conditions.refuse(v1alpha1.ConditionReady, notGated(cl))
-	case have.maxSize == 0 && conflict != "":
-		conditions.set(v1alpha1.ConditionReady, false, v1alpha1.ConditionConflict, conflict)
-	case have.maxSize == 0:
-		conditions.set(v1alpha1.ConditionReady, false, "NoNodes", fmt.Sprintf(
-			"no node that is ready, schedulable, selected and tolerated offers %s; each GPUNode says what its units are and why they are withheld", cl.resource))
-	default:
+	if refusal := c.unready(cl); refusal != nil {
+		conditions.refuse(v1alpha1.ConditionReady, refusal)
+	} else {
 		conditions.set(v1alpha1.ConditionReady, true, "Ready", "offered as "+string(cl.resource))
 	}
-	if conflict == "" {
+	conditions.refuse(v1alpha1.ConditionPermitted, c.checkPermitted(cl))
+	if reason, conflict := conflictsOf(cl); conflict == "" {
 		meta.RemoveStatusCondition(conditions.list, v1alpha1.ConditionConflict)
 	} else {
 		conditions.set(v1alpha1.ConditionConflict, true, reason, conflict)
 	}
+}
+
+// unready says why no VM could start with a class, however much of it were free.
+func (s *Snapshot) unready(cl *class) *Refusal {
+	_, conflict := conflictsOf(cl)
+	switch offered := cl.pool.capacity().maxSize > 0; {
+	case cl.deleting():
+		return refuse("Deleting", "it takes no new orders, and goes when its last device does; %d remain", len(s.devicesOf[cl.name]))
+	case !s.isGated(cl):
+		return notGated(cl)
+	case !offered && conflict != "":
+		return refuse(v1alpha1.ConditionConflict, "%s", conflict)
+	case !offered:
+		return refuse("NoNodes", "no node that is ready, schedulable, selected and tolerated offers %s; each GPUNode says what its units are and why they are withheld", cl.resource)
+	}
+	return s.checkPermitted(cl)
 }
 
 func conflictsOf(cl *class) (reason, message string) {
@@ -124,14 +129,7 @@ func (c *cycle) writeBudget(b *budget) {
 	if b.busy() || c.waitUntil(b.written.Add(statusInterval)) {
 		return
 	}
-	use := c.ledger.subtrees[b.obj.Namespace]
-	total, memory := c.totals(use)
-	used := &v1alpha1.Usage{Total: total, Classes: map[string]int64{}, Memory: *resource.NewQuantity(memory, resource.BinarySI)}
-	for it, count := range use {
-		if it.kind == charged {
-			used.Classes[it.name] = count
-		}
-	}
+	used := new(c.Usage(b.obj.Namespace))
 	if equality.Semantic.DeepEqual(used, b.obj.Status.Used) {
 		return
 	}

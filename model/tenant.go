@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
@@ -18,6 +19,29 @@ type budget struct {
 	flight
 	obj     *v1alpha1.GPUBudget
 	written time.Time // when its status last was
+}
+
+// TenantPath returns a namespace and its ancestors, nearest first. With an error it still returns each of them once.
+func (s *Snapshot) TenantPath(namespace string) ([]string, error) {
+	return s.tree.Path(namespace)
+}
+
+// Usage returns what counts against the budgets of a namespace: its own devices, and all below it.
+func (s *Snapshot) Usage(namespace string) v1alpha1.Usage {
+	use := s.ledger.subtrees[namespace]
+	total, memory := s.totals(use)
+	used := v1alpha1.Usage{Total: total, Classes: map[string]int64{}, Memory: *resource.NewQuantity(memory, resource.BinarySI)}
+	for it, count := range use {
+		if it.kind == charged {
+			used.Classes[it.name] = count
+		}
+	}
+	return used
+}
+
+// RawUnits returns what the pods of one namespace hold of a resource beyond their devices.
+func (s *Snapshot) RawUnits(namespace string, name corev1.ResourceName) int64 {
+	return s.ledger.namespaces[namespace][item{raw, string(name)}]
 }
 
 func (s *Snapshot) setNamespace(name string, obj *corev1.Namespace) {
@@ -73,9 +97,9 @@ func (s *Snapshot) setQuota(k key, obj *corev1.ResourceQuota) {
 	limits := fit.Resources{}
 	if obj != nil {
 		for name, quantity := range obj.Spec.Hard {
-			resource, ok := strings.CutPrefix(string(name), corev1.DefaultResourceRequestsPrefix)
-			if ok && strings.Contains(resource, "/") {
-				limits[corev1.ResourceName(resource)] = wholeUnits(quantity)
+			extended, ok := strings.CutPrefix(string(name), corev1.DefaultResourceRequestsPrefix)
+			if ok && strings.Contains(extended, "/") {
+				limits[corev1.ResourceName(extended)] = wholeUnits(quantity)
 			}
 		}
 	}

@@ -162,22 +162,3 @@ func (s *Snapshot) companions(d *device) ([]*device, []*vm) {
 	}
 	return oldestFirst(devices), vms.UnsortedList()
 }
-
-// setKubeVirt keeps the resource names that KubeVirt permits. With no list, it permits all.
-func (s *Snapshot) setKubeVirt(k key, obj *virtv1.KubeVirt) {
-	delete(s.permitted, k)
-	if obj == nil || obj.Spec.Configuration.PermittedHostDevices == nil {
-		return
-	}
-	list, names := obj.Spec.Configuration.PermittedHostDevices, sets.Set[string]{}
-	for _, entry := range list.PciHostDevices {
-		names.Insert(entry.ResourceName)
-	}
-	for _, entry := range list.MediatedDevices {
-		names.Insert(entry.ResourceName)
-	}
-	for _, entry := range list.USB {
-		names.Insert(entry.ResourceName)
-	}
-	s.permitted[k] = names
-}

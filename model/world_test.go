@@ -34,6 +34,7 @@ var epoch = time.Date(2026, 1, 5, 12, 0, 0, 0, time.UTC)
 type world struct {
 	require.TestingT
 	*model.Snapshot
+	options  model.Options
 	store    *store.Store
 	now      time.Time
 	warnings []model.Warning
@@ -47,8 +48,10 @@ func testOptions() model.Options {
 }
 
 // newWorld has the classes h100 and l40s, and no nodes.
-func newWorld(t require.TestingT) *world {
-	w := &world{TestingT: t, Snapshot: model.New(testOptions()), now: epoch}
+func newWorld(t require.TestingT, changes ...func(*model.Options)) *world {
+	w := &world{TestingT: t, options: testOptions(), now: epoch}
+	apply(&w.options, changes)
+	w.Snapshot = model.New(w.options)
 	w.store = store.New(func(obj model.Object, exists bool) { store.Feed(w.Snapshot)(obj, exists) })
 	w.classes()
 	return w
@@ -67,7 +70,7 @@ func (w *world) restart() {
 }
 
 func (w *world) rebuilt() *model.Snapshot {
-	fresh := model.New(testOptions())
+	fresh := model.New(w.options)
 	for _, obj := range store.List[model.Object](w.store) {
 		fresh.Set(obj)
 	}

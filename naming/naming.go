@@ -25,6 +25,9 @@ const (
 const (
 	// HoldAnnotation, as "true" on a VM's template, keeps its GPUs while it is stopped.
 	HoldAnnotation = Group + "/hold"
+	// AskAnnotation, as "RemainingBudget" on a GPUDevice that is created as a dry run, gets the
+	// warning "RemainingBudget: 3" or "RemainingBudget: unlimited", for its namespace and class.
+	AskAnnotation = Group + "/ask"
 	// ParentLabel on a namespace names its parent in the tenant tree.
 	ParentLabel = Group + "/parent"
 )
@@ -45,6 +48,8 @@ const (
 	NodeAnnotation = Group + "/node"
 	// PinnedAtAnnotation on a pod is when it was pinned, in RFC 3339.
 	PinnedAtAnnotation = Group + "/pinned-at"
+	// PermittedAnnotation on the KubeVirt resource holds, as JSON, the entries of permittedHostDevices that the binder added.
+	PermittedAnnotation = Group + "/permitted-host-devices"
 	// LeaderAnnotation is written by a new leader to make its predecessor's late writes fail.
 	LeaderAnnotation = Group + "/leader"
 )

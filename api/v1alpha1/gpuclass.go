@@ -199,7 +199,7 @@ type GPUClassStatus struct {
 	// +optional
 	MaxFreePerNode int64 `json:"maxFreePerNode"`
 
-	// Conditions are Ready, and Conflict while the class collides with another.
+	// Conditions are Ready, Conflict while the class collides with another, and Permitted while KubeVirt does not permit it.
 	// +listType=map
 	// +listMapKey=type
 	// +optional

@@ -23,6 +23,8 @@ const (
 	ConditionReady = "Ready"
 	// ConditionConflict is on a class while it shares a resource name or units with another on some node.
 	ConditionConflict = "Conflict"
+	// ConditionPermitted is on a class, as False, while KubeVirt's permittedHostDevices leaves it out.
+	ConditionPermitted = "Permitted"
 	// ConditionStartable is on a device that is not Pending, as False, while a VM that needs it waits.
 	ConditionStartable = "Startable"
 	// ConditionNodeAvailable is on a device, as False, while its node is cordoned, not ready or short of units.

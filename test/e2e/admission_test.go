@@ -65,21 +65,6 @@ func TestMaxPerVMAllowsExactlyThatMany(t *testing.T) {
 	assert.Len(t, rig.Addresses(r.Running(vm)), 3)
 }
 
-func TestClassThatKubeVirtDoesNotPermit(t *testing.T) {
-	r := rig.Use(t)
-	kubevirt := rig.KubeVirt()
-	r.Edit(kubevirt, func() {
-		kubevirt.Spec.Configuration.PermittedHostDevices = &kubevirtv1.PermittedHostDevices{
-			MediatedDevices: []kubevirtv1.MediatedHostDevice{{MDEVNameSelector: "GRID T4-4Q", ResourceName: "gpuberth.io/t4-4q", ExternalResourceProvider: true}},
-		}
-	})
-	awaitRefusal(r, rig.VMI(ns, "left-out", rig.Class("h100", 1)), "permittedHostDevices")
-
-	vm := rig.VM(ns, "listed", rig.Class("t4-4q", 1))
-	r.Create(vm)
-	r.Running(vm)
-}
-
 // KubeVirt refuses two displays, so the webhook must not copy one to each of a device's units.
 func TestDeviceOfSeveralUnitsKeepsOneDisplay(t *testing.T) {
 	r := rig.Use(t)

@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/gpuberth/gpuberth/binder/internal/feed"
+	"github.com/gpuberth/gpuberth/binder/internal/metrics"
 	"github.com/gpuberth/gpuberth/binder/internal/state"
 )
 
@@ -57,6 +58,7 @@ func (l *Leader) Start(ctx context.Context) error {
 	running.Go(func() { gates.run(ctx) })
 	running.Go(func() { writer.run(ctx) })
 
+	defer metrics.Lead(l.State.Census)()
 	log.FromContext(ctx).Info("Leading")
 	for ctx.Err() == nil {
 		if !l.Lease.held() {

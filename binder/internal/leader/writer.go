@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/binder/internal/metrics"
 	"github.com/gpuberth/gpuberth/binder/internal/state"
 	"github.com/gpuberth/gpuberth/model"
 	"github.com/gpuberth/gpuberth/naming"
@@ -71,6 +72,7 @@ func (w *writer) try(ctx context.Context, action *model.Action) {
 	logger := log.FromContext(ctx).WithValues("verb", action.Verb, "kind", kind, "object", client.ObjectKeyFromObject(obj))
 	switch err := w.write(ctx, action); {
 	case err == nil:
+		observe(action)
 		if outcome := outcomeOf(action); outcome != nil {
 			logger.Info("Wrote", outcome...)
 		}
@@ -79,6 +81,7 @@ func (w *writer) try(ctx context.Context, action *model.Action) {
 		w.queue.AddAfter(action, recheckAfter)
 	case ctx.Err() == nil:
 		logger.Error(err, "Cannot write")
+		metrics.WriteFailures.WithLabelValues(kind).Inc()
 		if w.queue.NumRequeues(action) >= quietFailures {
 			w.recorder.Eventf(&action.Subject, corev1.EventTypeWarning, "WriteFailed", "the binder cannot write the %s %s, and keeps trying: %v", kind, obj.GetName(), err)
 		}
@@ -102,6 +105,20 @@ func (w *writer) write(ctx context.Context, action *model.Action) error {
 		return w.client.Delete(ctx, obj, client.Preconditions{UID: ptr.To(obj.GetUID()), ResourceVersion: ptr.To(obj.GetResourceVersion())})
 	}
 	return fmt.Errorf("the model asked for the unknown verb %q", action.Verb)
+}
+
+// observe counts a write that has landed. Its precondition lets it do so only once.
+func observe(action *model.Action) {
+	waited := time.Since(action.Object().GetCreationTimestamp().Time).Seconds()
+	switch after := action.After.(type) {
+	case *corev1.Pod:
+		metrics.Waited.WithLabelValues(metrics.Start).Observe(waited)
+	case *v1alpha1.GPUDevice:
+		before, _ := action.Before.(*v1alpha1.GPUDevice)
+		if before != nil && before.Status.BoundAt == nil && after.Status.BoundAt != nil && after.Labels[naming.TemplateLabel] == "" {
+			metrics.Waited.WithLabelValues(metrics.Order).Observe(waited)
+		}
+	}
 }
 
 // outcomeOf returns what to log of a write, or nil if it is routine.

@@ -50,3 +50,10 @@ func (s *State) Plan(now time.Time) model.Plan {
 	defer s.mu.Unlock()
 	return s.snapshot.Plan(now)
 }
+
+// Census counts what the snapshot holds.
+func (s *State) Census() model.Census {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.snapshot.Census()
+}

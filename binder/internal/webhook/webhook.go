@@ -8,18 +8,22 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strconv"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/utils/ptr"
 	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 	kjson "sigs.k8s.io/json"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/binder/internal/metrics"
 	"github.com/gpuberth/gpuberth/binder/internal/state"
 	"github.com/gpuberth/gpuberth/model"
+	"github.com/gpuberth/gpuberth/naming"
 )
 
 // One `kubectl apply` often carries both a class, a device or a grant and what
@@ -28,6 +32,8 @@ const (
 	secondChance = 300 * time.Millisecond
 	askEvery     = 50 * time.Millisecond
 )
+
+const remainingBudget = "RemainingBudget"
 
 type webhooks struct {
 	state        *state.State
@@ -72,11 +78,18 @@ func (w webhooks) ask(ctx context.Context, question func(*model.Snapshot) *model
 	return refusal
 }
 
+func deny(req *admission.Request, refusal *model.Refusal) admission.Response {
+	if !ptr.Deref(req.DryRun, false) {
+		metrics.Refusals.WithLabelValues(req.Resource.Resource, string(refusal.Reason)).Inc()
+	}
+	return admission.Denied(refusal.String())
+}
+
 // mutate patches only what the model changed, so fields that our types do not know survive.
-func (w webhooks) mutate(ctx context.Context, obj model.Object, admit func(*model.Snapshot) *model.Refusal) admission.Response {
+func (w webhooks) mutate(ctx context.Context, req *admission.Request, obj model.Object, admit func(*model.Snapshot) *model.Refusal) admission.Response {
 	before, beforeErr := json.Marshal(obj)
 	if refusal := w.ask(ctx, admit); refusal != nil {
-		return admission.Denied(refusal.String())
+		return deny(req, refusal)
 	}
 	after, afterErr := json.Marshal(obj)
 	if err := errors.Join(beforeErr, afterErr); err != nil {
@@ -85,8 +98,8 @@ func (w webhooks) mutate(ctx context.Context, obj model.Object, admit func(*mode
 	return admission.PatchResponseFromRaw(before, after)
 }
 
-func (w webhooks) vmi(ctx context.Context, _ *admission.Request, obj *virtv1.VirtualMachineInstance) admission.Response {
-	return w.mutate(ctx, obj, func(s *model.Snapshot) *model.Refusal { return s.AdmitVMI(obj) })
+func (w webhooks) vmi(ctx context.Context, req *admission.Request, obj *virtv1.VirtualMachineInstance) admission.Response {
+	return w.mutate(ctx, req, obj, func(s *model.Snapshot) *model.Refusal { return s.AdmitVMI(obj) })
 }
 
 func (w webhooks) pod(ctx context.Context, req *admission.Request, obj *corev1.Pod) admission.Response {
@@ -95,7 +108,7 @@ func (w webhooks) pod(ctx context.Context, req *admission.Request, obj *corev1.P
 		return admission.Allowed("")
 	}
 	user := req.UserInfo.Username
-	response := w.mutate(ctx, obj, func(s *model.Snapshot) *model.Refusal { return s.AdmitPod(obj, user == w.kubeVirtUser) })
+	response := w.mutate(ctx, req, obj, func(s *model.Snapshot) *model.Refusal { return s.AdmitPod(obj, user == w.kubeVirtUser) })
 	if !response.Allowed && user != w.kubeVirtUser && obj.Labels[virtv1.AppLabel] == "virt-launcher" {
 		response.Result.Message += fmt.Sprintf(" (a launcher must be created by %s, the binder's --kubevirt-user, and this one is by %s)", w.kubeVirtUser, user)
 	}
@@ -109,16 +122,27 @@ func (w webhooks) vm(ctx context.Context, _ *admission.Request, obj *virtv1.Virt
 	return admission.Allowed("")
 }
 
-func (w webhooks) device(ctx context.Context, _ *admission.Request, obj *v1alpha1.GPUDevice) admission.Response {
+func (w webhooks) device(ctx context.Context, req *admission.Request, obj *v1alpha1.GPUDevice) admission.Response {
 	var admitted bool
+	response := admission.Allowed("")
 	switch refusal := w.ask(ctx, func(s *model.Snapshot) (refusal *model.Refusal) {
 		refusal, admitted = s.CheckDevice(obj)
 		return refusal
 	}); {
 	case !admitted:
-		return admission.Denied(refusal.String())
+		response = deny(req, refusal)
 	case refusal != nil:
-		return admission.Allowed("").WithWarnings("the device will wait as Pending: " + refusal.String())
+		response = response.WithWarnings("the device will wait as Pending: " + refusal.String())
 	}
-	return admission.Allowed("")
+	// A tenant cannot read the budgets above its own.
+	if ptr.Deref(req.DryRun, false) && obj.Annotations[naming.AskAnnotation] == remainingBudget {
+		answer := "unlimited"
+		w.state.Read(func(s *model.Snapshot) {
+			if remaining, limited := s.RemainingBudget(obj.Namespace, obj.Spec.ClassName); limited {
+				answer = strconv.FormatInt(remaining, 10)
+			}
+		})
+		response = response.WithWarnings(remainingBudget + ": " + answer)
+	}
+	return response
 }

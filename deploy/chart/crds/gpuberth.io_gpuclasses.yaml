@@ -248,8 +248,8 @@ spec:
               read it, so it names no node and no tenant.
             properties:
               conditions:
-                description: Conditions are Ready, and Conflict while the class collides
-                  with another.
+                description: Conditions are Ready, Conflict while the class collides
+                  with another, and Permitted while KubeVirt does not permit it.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.

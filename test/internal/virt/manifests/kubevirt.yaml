@@ -83,4 +83,4 @@ kind: KubeVirt
 metadata: {name: kubevirt, namespace: kubevirt}
 spec:
   configuration:
-    developerConfiguration: {featureGates: [HostDevices]}
+    developerConfiguration: {featureGates: [HostDevices, DisableMDEVConfiguration]}

@@ -1,0 +1,114 @@
+// Package metrics is what the binder tells Prometheus. It imports only model from this module.
+package metrics
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+
+	"github.com/gpuberth/gpuberth/model"
+)
+
+// The kinds of waiting.
+const (
+	Start = "start"
+	Order = "order"
+)
+
+var (
+	factory = promauto.With(metrics.Registry)
+
+	// Waited is observed when a pod's gate is lifted, or a tenant's device first binds.
+	Waited = factory.NewHistogramVec(prometheus.HistogramOpts{
+		Name:    "gpuberth_wait_seconds",
+		Help:    "Time from a pod's creation until its gate was lifted (kind start), or from a GPUDevice's until it bound (kind order). Creation is known to the second.",
+		Buckets: []float64{2, 5, 10, 30, 60, 180, 600, 1800, 3600, 4 * 3600, 24 * 3600},
+	}, []string{"kind"})
+
+	// Refusals is counted by every replica.
+	Refusals = factory.NewCounterVec(prometheus.CounterOpts{
+		Name: "gpuberth_refusals_total",
+		Help: "Creations that this replica's webhooks refused, dry runs aside.",
+	}, []string{"resource", "reason"})
+
+	// WriteFailures leaves out lost races, which are routine.
+	WriteFailures = factory.NewCounterVec(prometheus.CounterOpts{
+		Name: "gpuberth_write_failures_total",
+		Help: "Writes to the API server that failed and are tried again, by the kind of object. Conflicts are not counted.",
+	}, []string{"kind"})
+
+	leader = gauge("gpuberth_leader", "1 on the replica that decides. Only that one exports the other gauges of the model.")
+	units  = gauge("gpuberth_units",
+		"Units by tenant, for billing. The state is attached, held, borrowed, lost, pending or raw.", "namespace", "class", "state")
+	allocatable = gauge("gpuberth_class_allocatable_units", "A class's units on eligible nodes, free or not.", "class")
+	free        = gauge("gpuberth_class_free_units", "A class's free units on eligible nodes.", "class")
+	ready       = gauge("gpuberth_class_ready", "1 if a class's condition Ready is true.", "class")
+	waiting     = gauge("gpuberth_waiting", "Pods (kind start) and GPUDevices (kind order) that wait, by reason.", "kind", "reason")
+	longest     = gauge("gpuberth_longest_wait_seconds", "How long the oldest of those has waited.", "kind", "reason")
+
+	gauges = register()
+)
+
+func gauge(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc(name, help, labels, nil)
+}
+
+// collector reads the model at each scrape, so no series outlives what it counts.
+type collector struct {
+	census atomic.Pointer[func() model.Census]
+}
+
+func register() *collector {
+	c := &collector{}
+	metrics.Registry.MustRegister(c)
+	Waited.WithLabelValues(Start)
+	Waited.WithLabelValues(Order)
+	return c
+}
+
+// Lead exports the model's gauges until stop is called. With one replica doing so, a sum over replicas bills each unit once.
+func Lead(census func() model.Census) (stop func()) {
+	gauges.census.Store(&census)
+	return func() { gauges.census.Store(nil) }
+}
+
+func (*collector) Describe(out chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{leader, units, allocatable, free, ready, waiting, longest} {
+		out <- desc
+	}
+}
+
+func (c *collector) Collect(out chan<- prometheus.Metric) {
+	set := func(desc *prometheus.Desc, value float64, labels ...string) {
+		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
+	}
+	take := c.census.Load()
+	if set(leader, oneIf(take != nil)); take == nil {
+		return
+	}
+	census := (*take)()
+	for of, count := range census.Units {
+		set(units, float64(count), of.Namespace, of.Class, of.State)
+	}
+	for name, class := range census.Classes {
+		set(allocatable, float64(class.Allocatable), name)
+		set(free, float64(class.Free), name)
+		set(ready, oneIf(class.Ready), name)
+	}
+	for kind, byReason := range map[string]map[model.Reason]model.Waiting{Start: census.Starts, Order: census.Orders} {
+		for reason, those := range byReason {
+			set(waiting, float64(those.Count), kind, string(reason))
+			set(longest, time.Since(those.Since).Seconds(), kind, string(reason))
+		}
+	}
+}
+
+func oneIf(holds bool) float64 {
+	if holds {
+		return 1
+	}
+	return 0
+}
