@@ -2,7 +2,7 @@
 // classes, offers them to kubelet and shows them in the node's GPUNode.
 //
 // One goroutine decides, in reconcile; everything else only wakes it. From this module the
-// package may import api, naming and plugin. It must not import client-go's typed clients
+// package may import api, naming, plugin and internal/version. It must not import client-go's typed clients
 // or controller-runtime, which would double its memory.
 package agent
 
@@ -10,11 +10,13 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"net"
 	"os"
 	"path/filepath"
 	"runtime/debug"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/client-go/rest"
@@ -26,7 +28,7 @@ import (
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 )
 
-// Options says where an agent finds its node. Every field is required.
+// Options says where an agent finds its node. Every field but Listener is required.
 type Options struct {
 	// HostRoot is where the host's / is mounted.
 	HostRoot string
@@ -37,10 +39,13 @@ type Options struct {
 	NodeName string
 	API      *rest.Config
 	Log      *slog.Logger
+	// Listener, if set, is where /metrics, /healthz and /readyz are served.
+	Listener net.Listener
 }
 
 type agent struct {
 	log       *slog.Logger
+	nodeName  string
 	pluginDir string
 	triggers  *triggers
 
@@ -57,6 +62,10 @@ type agent struct {
 	grants     grants
 	shown      v1alpha1.GPUNodeStatus
 	troubles   map[string]string
+
+	// The probes and metrics read these.
+	outcome   atomic.Pointer[outcome]
+	heartbeat atomic.Pointer[time.Time]
 }
 
 // Run serves the node until ctx ends. It fails only if it cannot begin: an absent API
@@ -68,6 +77,10 @@ func Run(ctx context.Context, options Options) error {
 	}
 	var running sync.WaitGroup
 	defer running.Wait()
+	a.heartbeat.Store(new(time.Now()))
+	if options.Listener != nil {
+		running.Go(func() { a.serveHTTP(ctx, options.Listener) })
+	}
 	running.Go(func() { a.cluster.Run(ctx) })
 	running.Go(func() { a.nvml.Run(ctx) })
 	running.Go(func() { a.triggers.followKernel(ctx) })
@@ -84,6 +97,7 @@ func Run(ctx context.Context, options Options) error {
 
 	waiting, untidy := false, false
 	for due := dueScan; ctx.Err() == nil; due = a.triggers.next(ctx, waiting, len(a.found)) {
+		a.heartbeat.Store(new(time.Now()))
 		if due != dueGlance || a.kubelet.UsesChanged(ctx) {
 			waiting = a.reconcile(ctx, due)
 			untidy = untidy || due != dueReview
@@ -106,6 +120,7 @@ func newAgent(options Options) (*agent, error) {
 	}
 	a := &agent{
 		log:       options.Log,
+		nodeName:  options.NodeName,
 		pluginDir: filepath.Join(options.KubeletDir, "device-plugins"),
 		triggers:  newTriggers(options.Log),
 		host:      host,
@@ -130,7 +145,8 @@ func (a *agent) reconcile(ctx context.Context, due due) (waiting bool) {
 
 	// 2. What the host has.
 	units := a.inventory(due)
-	report := a.nvml.Sync(nvmlRequest(units, a.state.Cordoned))
+	request := nvmlRequest(units, a.state.Cordoned)
+	report := a.nvml.Sync(request)
 	describe(units, report, a.state.VGPUTypes)
 	a.state.Faults.record(report.Faults, a.state.Cordoned)
 	a.state.Faults.withhold(units)
@@ -160,6 +176,7 @@ func (a *agent) reconcile(ctx context.Context, due due) (waiting bool) {
 
 	// 6. The GPUNode is written only from classes that are current.
 	a.show(units, synced)
+	a.record(&outcome{kubeletErr: err, needsNVML: len(request.Describe) > 0, nvmlErr: report.Err}, units)
 	return h.waiting || lingering || unheard
 }
 

@@ -13,8 +13,7 @@ func newStatus(units []*unit) v1alpha1.GPUNodeStatus {
 		switch {
 		case u.Class != "" && u.Healthy:
 			status.Offered++
-		case u.Class != "", u.Shadowed(), u.Reason == reasonProfileUnknown:
-			// The last two are kept out of a class by their very trouble.
+		case u.withheld():
 			status.Withheld++
 		case u.Healthy:
 			status.Unmatched++
@@ -24,6 +23,11 @@ func newStatus(units []*unit) v1alpha1.GPUNodeStatus {
 		}
 	}
 	return status
+}
+
+// withheld reports that the unit is not healthy, and is in a class or kept out of one by its very trouble.
+func (u *unit) withheld() bool {
+	return !u.Healthy && (u.Class != "" || u.Shadowed() || u.Reason == reasonProfileUnknown)
 }
 
 // show logs the units whose standing has changed, and hands the status over for the GPUNode.

@@ -95,6 +95,8 @@ func (s *Server) session(ctx context.Context) error {
 		return errors.New("kubelet accepted the registration and did not ask for the devices")
 	}
 	s.report(nil)
+	s.count(func(stats *Stats) { stats.Registered, stats.Registrations = true, stats.Registrations+1 })
+	defer s.count(func(stats *Stats) { stats.Registered = false })
 	s.config.Log.Info("Registered with kubelet", "resource", s.config.Resource)
 	s.config.OnRegistered()
 	<-ctx.Done()

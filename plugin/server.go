@@ -45,6 +45,15 @@ type Config struct {
 	Log          *slog.Logger
 }
 
+// Stats is what a Server has done since it began.
+type Stats struct {
+	// Registered is true while kubelet follows the list.
+	Registered    bool
+	Registrations int64
+	// Allocations and Refusals count containers.
+	Allocations, Refusals int64
+}
+
 // Server serves one resource name. Its methods may be called concurrently.
 type Server struct {
 	config Config
@@ -58,6 +67,7 @@ type Server struct {
 	changed    chan struct{}
 	endSession context.CancelFunc
 	err        error
+	stats      Stats
 }
 
 // Serve offers devices to kubelet until Stop. kubelet need not be running yet.
@@ -133,6 +143,19 @@ func (s *Server) Err() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.err
+}
+
+// Stats returns the server's counts.
+func (s *Server) Stats() Stats {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.stats
+}
+
+func (s *Server) count(change func(*Stats)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	change(&s.stats)
 }
 
 // Reregister ends kubelet's stream and registers again. It is for when kubelet has

@@ -88,9 +88,11 @@ func (s *service) Allocate(_ context.Context, request *pluginapi.AllocateRequest
 		allocation, err := s.server.allocate(container.DevicesIds)
 		if err != nil {
 			resource := s.server.config.Resource
+			s.server.count(func(stats *Stats) { stats.Refusals++ })
 			s.server.config.Log.Warn("Refused an allocation", "resource", resource, "devices", container.DevicesIds, "error", err)
 			return nil, status.Errorf(codes.FailedPrecondition, "allocating %s: %v", resource, err)
 		}
+		s.server.count(func(stats *Stats) { stats.Allocations++ })
 		given := &pluginapi.ContainerAllocateResponse{Envs: allocation.Env}
 		for _, node := range allocation.DeviceNodes {
 			given.Devices = append(given.Devices, &pluginapi.DeviceSpec{HostPath: node, ContainerPath: node, Permissions: "mrw"})

@@ -6,7 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
+	"net"
 	"os"
 	"os/signal"
 	"runtime"
@@ -19,6 +19,8 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/gpuberth/gpuberth/agent"
+	"github.com/gpuberth/gpuberth/internal/logging"
+	"github.com/gpuberth/gpuberth/internal/version"
 )
 
 func main() {
@@ -45,10 +47,12 @@ func staySmall() {
 
 func newCommand() *cobra.Command {
 	var options agent.Options
-	var kubeconfig string
+	var kubeconfig, address string
+	var logs *logging.Options
 	command := &cobra.Command{
 		Use:               "gpuberth-agent",
 		Short:             "Offer this node's GPUs to kubelet, under the names of their GPUClasses",
+		Version:           version.String(),
 		Args:              cobra.NoArgs,
 		SilenceErrors:     true,
 		SilenceUsage:      true,
@@ -60,8 +64,14 @@ func newCommand() *cobra.Command {
 			if options.API, err = apiConfig(kubeconfig); err != nil {
 				return err
 			}
-			options.Log = slog.New(slog.NewTextHandler(command.ErrOrStderr(), nil))
+			if address != "0" && address != "" {
+				if options.Listener, err = net.Listen("tcp", address); err != nil {
+					return fmt.Errorf("--metrics-bind-address: %w", err)
+				}
+			}
+			options.Log = logs.Logger(command.ErrOrStderr())
 			klog.SetSlogLogger(options.Log)
+			options.Log.Info("Starting", "version", version.String(), "node", options.NodeName)
 			return agent.Run(command.Context(), options)
 		},
 	}
@@ -71,6 +81,8 @@ func newCommand() *cobra.Command {
 	flags.StringVar(&options.StateDir, "state-dir", "/var/lib/gpuberth", "the `directory` that keeps the last known classes and device IDs")
 	flags.StringVar(&options.NodeName, "node-name", "", "the `name` of this node's Node (required)")
 	flags.StringVar(&kubeconfig, "kubeconfig", "", "a kubeconfig `file` (default: the pod's service account)")
+	flags.StringVar(&address, "metrics-bind-address", "0", "the `address` of /metrics, /healthz and /readyz, such as :8080, or 0 for none")
+	logs = logging.AddFlags(flags)
 	command.AddCommand(newScanCommand(&options.HostRoot))
 	return command
 }

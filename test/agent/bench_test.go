@@ -2,6 +2,7 @@ package agent_test
 
 import (
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -40,6 +41,8 @@ func manyVGPUs(h *host.Host) {
 // of its units in use. Beside it stand the 3,000 devices that KubeVirt registers on every node.
 func BenchmarkIdleDaemon(b *testing.B) {
 	const settling = 30 * time.Second
+	// The seconds between Prometheus' scrapes, and between kubelet's probes.
+	visits := map[string]time.Duration{"/metrics": 30, "/healthz": 10, "/readyz": 10}
 	for _, c := range []struct {
 		name   string
 		shape  host.Shape
@@ -77,8 +80,13 @@ func BenchmarkIdleDaemon(b *testing.B) {
 			require.Equal(b, c.nvml, len(probes) == 1, "NVML's child")
 			cpu, rss := cpuTime(b, pid, probes...), 0.0
 			for b.Loop() {
-				for range c.period / time.Second {
+				for second := range c.period / time.Second {
 					time.Sleep(time.Second)
+					for path, every := range visits {
+						if second%every == 0 {
+							n.awaitAnswer(path, http.StatusOK, "")
+						}
+					}
 					rss = max(rss, memoryMiB(b, pid, "VmRSS"))
 				}
 			}

@@ -66,12 +66,16 @@ var startAPI = sync.OnceValue(func() (err error) {
 	if err != nil {
 		return err
 	}
-	chart, err := exec.CommandContext(ctx, helm, "template", "gpuberth", cluster.Repository("deploy", "chart"),
+	kubeconfig := filepath.Join(scratch, "kubeconfig")
+	if err := cluster.WriteKubeconfig(kubeconfig, plane.Admin); err != nil {
+		return err
+	}
+	chart, err := exec.CommandContext(ctx, helm, "template", "gpuberth", cluster.Repository("deploy", "chart"), "--kubeconfig", kubeconfig,
 		"--namespace", namespace, "--show-only", "templates/agent.yaml").Output()
 	if err != nil {
 		return fmt.Errorf("rendering the chart: %w", err)
 	}
-	crds, err := exec.CommandContext(ctx, helm, "show", "crds", cluster.Repository("deploy", "chart")).Output()
+	crds, err := exec.CommandContext(ctx, helm, "show", "crds", cluster.Repository("deploy", "chart"), "--kubeconfig", kubeconfig).Output()
 	if err != nil {
 		return fmt.Errorf("reading the chart's CRDs: %w", err)
 	}

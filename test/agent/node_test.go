@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -46,6 +47,8 @@ type node struct {
 	host    *host.Host
 	kubelet *kubelet.Kubelet
 	config  *rest.Config
+	// address is where its latest agent serves metrics and probes.
+	address string
 }
 
 func newNode(t testing.TB, shape host.Shape) *node {
@@ -72,9 +75,12 @@ func newNode(t testing.TB, shape host.Shape) *node {
 // run starts an agent in this process, where the race detector sees it.
 func (n *node) run() (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(n.t, err)
+	n.address = listener.Addr().String()
 	options := agent.Options{
 		HostRoot: n.host.Root, KubeletDir: n.dir, StateDir: filepath.Join(n.dir, "state"), NodeName: n.name,
-		API: n.config, Log: slog.New(slog.NewTextHandler(n.t.Output(), nil)),
+		API: n.config, Log: slog.New(slog.NewTextHandler(n.t.Output(), nil)), Listener: listener,
 	}
 	done := make(chan error)
 	go func() { done <- agent.Run(ctx, options) }()
@@ -87,14 +93,17 @@ func (n *node) run() (stop func()) {
 }
 
 // spawn starts the real program.
-func (n *node) spawn() *cluster.Process {
+func (n *node) spawn(flags ...string) *cluster.Process {
 	n.t.Helper()
 	program, err := binary()
 	require.NoError(n.t, err)
 	kubeconfig, log := filepath.Join(n.dir, "kubeconfig"), filepath.Join(n.dir, "agent.log")
 	require.NoError(n.t, cluster.WriteKubeconfig(kubeconfig, n.config))
-	process, err := cluster.Run(log, program, "--host-root", n.host.Root, "--kubelet-dir", n.dir,
-		"--state-dir", filepath.Join(n.dir, "state"), "--node-name", n.name, "--kubeconfig", kubeconfig)
+	address, err := cluster.ReservePort()
+	require.NoError(n.t, err)
+	n.address = address.String()
+	process, err := cluster.Run(log, program, append(flags, "--host-root", n.host.Root, "--kubelet-dir", n.dir, "--metrics-bind-address", n.address,
+		"--state-dir", filepath.Join(n.dir, "state"), "--node-name", n.name, "--kubeconfig", kubeconfig)...)
 	require.NoError(n.t, err)
 	n.t.Cleanup(func() {
 		process.Kill()

@@ -92,7 +92,7 @@ func TestTheAgentLinksNoHeavyClient(t *testing.T) {
 	packages, err := exec.Command("go", "list", "-deps", cluster.Repository("cmd", "gpuberth-agent")).Output()
 	require.NoError(t, err)
 	require.Contains(t, string(packages), "k8s.io/client-go/rest")
-	for _, heavy := range []string{"k8s.io/client-go/kubernetes", "k8s.io/client-go/informers", "k8s.io/client-go/discovery", "controller-runtime"} {
+	for _, heavy := range []string{"k8s.io/client-go/kubernetes", "k8s.io/client-go/informers", "k8s.io/client-go/discovery", "controller-runtime", "client_golang"} {
 		assert.NotContains(t, string(packages), heavy)
 	}
 }

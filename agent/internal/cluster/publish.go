@@ -40,6 +40,9 @@ func (c *Client) Publish(status v1alpha1.GPUNodeStatus, create bool) {
 	c.markStale()
 }
 
+// Current is false until the API server has been reached, and while the GPUNode cannot be written.
+func (c *Client) Current() bool { return c.current.Load() }
+
 func (c *Client) markStale() {
 	select {
 	case c.stale <- struct{}{}:
@@ -56,7 +59,9 @@ func (c *Client) keepPublished(ctx context.Context) {
 			return
 		case <-c.stale:
 		}
-		if err := c.write(ctx, &last); err == nil {
+		err := c.write(ctx, &last)
+		c.current.Store(err == nil)
+		if err == nil {
 			pause = shortestPause
 		} else if ctx.Err() == nil {
 			pause = min(2*pause, longestPause)

@@ -45,8 +45,9 @@ type Client struct {
 	informers                []cache.Controller
 	synced                   atomic.Bool
 
-	report atomic.Pointer[report]
-	stale  chan struct{}
+	report  atomic.Pointer[report]
+	stale   chan struct{}
+	current atomic.Bool
 }
 
 // New contacts nobody. Once Run has begun, changed is called whenever Facts may have changed. It must not block.

@@ -136,6 +136,9 @@ func (h Host) inspectFunction(u *Unit) {
 		u.Withhold(reasonHostDriver, "is on the host's driver %s; to give it to VMs, stop what uses it and %s%s",
 			driver, bindToVFIO(u.ID), h.vgpuAdvice(u))
 	}
+	if u.Console() && !u.Healthy && u.Reason != reasonHostDriver {
+		u.Message = "is the host's console, and best left alone: " + u.Message
+	}
 }
 
 // vgpuAdvice names the other way to use a card that can host vGPUs and has none, as after every boot.

@@ -1,0 +1,72 @@
+package agent
+
+import (
+	"github.com/gpuberth/gpuberth/agent/internal/metrics"
+	"github.com/gpuberth/gpuberth/internal/version"
+)
+
+// Every series names its node, so that the alerts do whichever way the agents are scraped.
+// None names a unit or a pod: the GPUNode has those.
+var (
+	infoMetric = &metrics.Family{Name: "gpuberth_agent_info", Labels: []string{"node", "version"},
+		Help: "Always 1, for each running agent."}
+	unitsMetric = &metrics.Family{Name: "gpuberth_agent_units", Labels: []string{"node", "class", "type", "health"},
+		Help: "Units that the GPUNode counts. health is healthy or unhealthy, and class is empty for a unit that is in none."}
+	unhealthyMetric = &metrics.Family{Name: "gpuberth_agent_unhealthy_units", Labels: []string{"node", "class", "reason"},
+		Help: "Units that the GPUNode counts as withheld, by reason. A reason that applies to none has no series."}
+	usedMetric = &metrics.Family{Name: "gpuberth_agent_used_units", Labels: []string{"node", "class"},
+		Help: "Units that kubelet has given to a pod."}
+	allocationsMetric = &metrics.Family{Name: "gpuberth_agent_allocations_total", Labels: []string{"node", "resource", "result"},
+		Help: "Containers for which kubelet asked for units. result is success or failure; a failure fails the pod."}
+	registeredMetric = &metrics.Family{Name: "gpuberth_agent_plugin_registered", Labels: []string{"node", "resource"},
+		Help: "1 while kubelet follows the agent's list for this resource name, otherwise 0."}
+	registrationsMetric = &metrics.Family{Name: "gpuberth_agent_plugin_registrations_total", Labels: []string{"node", "resource"},
+		Help: "Times that kubelet has accepted this resource name. Each of its restarts adds one."}
+	kubeletMetric = &metrics.Family{Name: "gpuberth_agent_kubelet_up", Labels: []string{"node"},
+		Help: "1 if kubelet's pod-resources API answers, otherwise 0."}
+	nvmlMetric = &metrics.Family{Name: "gpuberth_agent_nvml_up", Labels: []string{"node"},
+		Help: "0 if NVML is missing or failing, otherwise 1. Only nodes with a card on the nvidia driver have it."}
+	currentMetric = &metrics.Family{Name: "gpuberth_agent_gpunode_current", Labels: []string{"node"},
+		Help: "0 until the agent has reached the API server, and while it cannot write its GPUNode; otherwise 1."}
+)
+
+// metrics runs in a scrape's goroutine, not in the agent's.
+func (a *agent) metrics() []byte {
+	var page metrics.Page
+	add := func(family *metrics.Family, value int64, labels ...string) {
+		page.Add(family, value, append([]string{a.nodeName}, labels...)...)
+	}
+	add(infoMetric, 1, version.String())
+	add(currentMetric, oneIf(a.cluster.Current()))
+	last := a.outcome.Load()
+	if last == nil {
+		return page.Text()
+	}
+	add(kubeletMetric, oneIf(last.kubeletErr == nil))
+	if last.needsNVML {
+		add(nvmlMetric, oneIf(last.nvmlErr == nil))
+	}
+	for key, n := range last.units {
+		add(usedMetric, n.used, key.class)
+		add(unitsMetric, n.healthy, key.class, string(key.unitType), "healthy")
+		add(unitsMetric, n.withheld, key.class, string(key.unitType), "unhealthy")
+		if n.withheld > 0 {
+			add(unhealthyMetric, n.withheld, key.class, key.reason)
+		}
+	}
+	for resource, server := range last.servers {
+		stats := server.Stats()
+		add(registeredMetric, oneIf(stats.Registered), resource)
+		add(registrationsMetric, stats.Registrations, resource)
+		add(allocationsMetric, stats.Allocations, resource, "success")
+		add(allocationsMetric, stats.Refusals, resource, "failure")
+	}
+	return page.Text()
+}
+
+func oneIf(condition bool) int64 {
+	if condition {
+		return 1
+	}
+	return 0
+}
