@@ -15,6 +15,9 @@ type Options struct {
 	Namespace string
 	// KubeVirtUser is KubeVirt's controller. Only its pods count as a VMI's.
 	KubeVirtUser string
+	// TLSSecret, if set, names a Secret in which someone else keeps the serving
+	// certificate. They must also keep the webhook configurations' caBundle.
+	TLSSecret string
 	// CertDir is a writable directory, into which the serving certificate is copied.
 	CertDir string
 	// The addresses to listen on, as host:port. "0" turns metrics or health off.

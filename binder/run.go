@@ -3,6 +3,7 @@
 package binder
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -34,16 +35,15 @@ import (
 	"github.com/gpuberth/gpuberth/binder/internal/certificate"
 	"github.com/gpuberth/gpuberth/binder/internal/feed"
 	"github.com/gpuberth/gpuberth/binder/internal/leader"
+	"github.com/gpuberth/gpuberth/binder/internal/lifecycle"
 	"github.com/gpuberth/gpuberth/binder/internal/state"
 	"github.com/gpuberth/gpuberth/binder/internal/webhook"
 	"github.com/gpuberth/gpuberth/model"
 )
 
-// The chart's names.
 const (
-	serviceName  = "gpuberth-binder" // and the Lease's
-	secretName   = "gpuberth-binder-tls"
-	webhooksName = "gpuberth"
+	serviceName  = lifecycle.BinderName // and the Lease's
+	webhooksName = lifecycle.WebhooksName
 )
 
 // Run serves admission, and decides while it is the leader, until the context
@@ -57,7 +57,8 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	config.QPS = -1 // The writers are few, and the API server has its own fairness.
 
 	serving := &certificate.Serving{
-		Secret:   types.NamespacedName{Namespace: options.Namespace, Name: secretName},
+		Secret:   types.NamespacedName{Namespace: options.Namespace, Name: cmp.Or(options.TLSSecret, lifecycle.SecretName)},
+		External: options.TLSSecret != "",
 		DNSName:  serviceName + "." + options.Namespace + ".svc",
 		Webhooks: webhooksName,
 		Dir:      options.CertDir,
@@ -122,10 +123,11 @@ func newManager(config *rest.Config, options *Options, serving *certificate.Serv
 	}
 	mgr, err := manager.New(config, manager.Options{
 		Scheme: scheme,
-		// The feed has its own watches. This cache holds two objects.
+		// The feed has its own watches. This cache holds three objects.
 		Cache: cache.Options{ByObject: map[client.Object]cache.ByObject{
-			&corev1.Secret{}: {Namespaces: map[string]cache.Config{options.Namespace: {}}, Field: fields.OneTermEqualSelector("metadata.name", secretName)},
-			&admissionv1.MutatingWebhookConfiguration{}: {Field: fields.OneTermEqualSelector("metadata.name", webhooksName)},
+			&corev1.Secret{}: {Namespaces: map[string]cache.Config{options.Namespace: {}}, Field: fields.OneTermEqualSelector("metadata.name", serving.Secret.Name)},
+			&admissionv1.MutatingWebhookConfiguration{}:   {Field: fields.OneTermEqualSelector("metadata.name", webhooksName)},
+			&admissionv1.ValidatingWebhookConfiguration{}: {Field: fields.OneTermEqualSelector("metadata.name", webhooksName)},
 		}},
 		Metrics:                metricsserver.Options{BindAddress: options.MetricsAddress},
 		HealthProbeBindAddress: options.HealthAddress,

@@ -8,15 +8,74 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
 {{- define "gpuberth.image" -}}
-{{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion | toString) | quote }}
+{{- $tag := .Values.image.tag | default .Chart.AppVersion -}}
+{{- /* Helm reads a number in a file as a float, which would print as 2.0260101e+07. */ -}}
+{{- $image := printf "%s:%v" .Values.image.repository (ternary (int64 $tag) $tag (kindIs "float64" $tag)) -}}
+{{ compact (list $image .Values.image.digest) | join "@" | quote }}
 {{- end }}
 
 {{- define "gpuberth.binderUser" -}}
 system:serviceaccount:{{ .Release.Namespace }}:gpuberth-binder
 {{- end }}
 
-{{- define "gpuberth.kubevirtUser" -}}
-system:serviceaccount:{{ .Values.kubevirt.namespace }}:kubevirt-controller
+{{/* Its controller is trusted, so several KubeVirt objects are not guessed among. */}}
+{{- define "gpuberth.kubevirtNamespace" -}}
+{{- $found := list -}}
+{{- if and (not .Values.kubevirt.namespace) (.Capabilities.APIVersions.Has "kubevirt.io/v1/KubeVirt") -}}
+{{- range (lookup "kubevirt.io/v1" "KubeVirt" "" "").items -}}
+{{- $found = append $found .metadata.namespace | uniq -}}
+{{- end -}}
+{{- end -}}
+{{- if gt (len $found) 1 -}}
+{{- fail (printf "there are KubeVirt objects in the namespaces %s; set kubevirt.namespace to the one where virt-controller runs" (join ", " $found)) -}}
+{{- end -}}
+{{ coalesce .Values.kubevirt.namespace (first $found) "kubevirt" }}
+{{- end }}
+
+{{/* The two differ so that, while a rollout changes from one to the other, neither owner overwrites the other's. */}}
+{{- define "gpuberth.secret" -}}
+{{ if .Values.certManager.enabled }}gpuberth-binder-cert-manager{{ else }}gpuberth-binder-tls{{ end }}
+{{- end }}
+
+{{- define "gpuberth.logFlags" -}}
+- --log-format={{ .Values.log.format }}
+- --log-level={{ .Values.log.level }}
+{{- end }}
+
+{{/* The part of a pod's spec that the binder and the Jobs share. */}}
+{{- define "gpuberth.binderPod" -}}
+imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+nodeSelector: {{ toJson .Values.binder.nodeSelector }}
+tolerations: {{ toJson .Values.binder.tolerations }}
+affinity: {{ toJson .Values.binder.affinity }}
+enableServiceLinks: false
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
+{{/* The same of a container. */}}
+{{- define "gpuberth.binderContainer" -}}
+image: {{ include "gpuberth.image" . }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+command: [gpuberth-binder]
+resources: {{ toJson .Values.binder.resources }}
+terminationMessagePolicy: FallbackToLogsOnError
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end }}
+
+{{- define "gpuberth.webhookMetadata" -}}
+name: gpuberth
+labels: {{- include "gpuberth.labels" . | nindent 2 }}
+{{- if .Values.certManager.enabled }}
+annotations:
+  cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/gpuberth-binder
+{{- end }}
 {{- end }}
 
 {{/* Takes the root context and a path. */}}

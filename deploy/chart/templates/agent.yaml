@@ -26,6 +26,7 @@ subjects:
 - {kind: ServiceAccount, name: gpuberth-agent, namespace: {{ .Release.Namespace | quote }}}
 ---
 # RBAC cannot tie an agent to its node. A pod's token names the node, so a policy can.
+# A token that names no node may write nothing.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -39,7 +40,7 @@ spec:
   - name: an-agent
     expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:gpuberth-agent'
   validations:
-  - expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]).all(node, node == object.metadata.name)
+  - expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) == [object.metadata.name]
     reason: Forbidden
     message: an agent may write only the GPUNode of the node that it runs on
 ---
@@ -69,13 +70,15 @@ spec:
       labels:
         {{- include "gpuberth.labels" . | nindent 8 }}
         app.kubernetes.io/component: agent
+      annotations: {{ toJson .Values.agent.podAnnotations }}
     spec:
       serviceAccountName: gpuberth-agent
       priorityClassName: {{ .Values.agent.priorityClassName | quote }}
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ toJson .Values.agent.nodeSelector }}
       tolerations: {{ toJson .Values.agent.tolerations }}
-      hostNetwork: {{ .Values.agent.hostNetwork }}
+      affinity: {{ toJson .Values.agent.affinity }}
+      hostNetwork: {{ toJson .Values.agent.hostNetwork }}
       enableServiceLinks: false
       # kubelet's sockets belong to root.
       securityContext: {runAsUser: 0, runAsGroup: 0}
@@ -89,9 +92,27 @@ spec:
         - --kubelet-dir=/var/lib/kubelet
         - --state-dir=/var/lib/gpuberth
         - --node-name=$(NODE_NAME)
+        - --metrics-bind-address=:{{ .Values.agent.metricsPort }}
+        {{- include "gpuberth.logFlags" . | nindent 8 }}
         env:
         - name: NODE_NAME
           valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+        ports:
+        - {name: metrics, containerPort: {{ .Values.agent.metricsPort }}}
+        # Often at first, so that a rollout moves on; seldom afterwards, so that an idle node stays idle.
+        startupProbe:
+          httpGet: {path: /healthz, port: metrics}
+          periodSeconds: 2
+          timeoutSeconds: 5
+          failureThreshold: 150
+        readinessProbe:
+          httpGet: {path: /readyz, port: metrics}
+          timeoutSeconds: 5
+        livenessProbe:
+          httpGet: {path: /healthz, port: metrics}
+          periodSeconds: 30
+          timeoutSeconds: 10
+          failureThreshold: 4
         resources: {{ toJson .Values.agent.resources }}
         terminationMessagePolicy: FallbackToLogsOnError
         securityContext:

@@ -18,6 +18,9 @@ rules:
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
 - {apiGroups: [kubevirt.io], resources: [kubevirts, virtualmachines, virtualmachineinstances], verbs: [list, watch]}
+{{- if .Values.kubevirt.managePermittedHostDevices }}
+- {apiGroups: [kubevirt.io], resources: [kubevirts], verbs: [patch]}
+{{- end }}
 - {apiGroups: [gpuberth.io], resources: [gpuclasses], verbs: [list, watch, patch]}
 - {apiGroups: [gpuberth.io], resources: [gpubudgets], verbs: [list, watch]}
 # "bind" is what the policy gpuberth-devices asks for.
@@ -25,11 +28,9 @@ rules:
 - {apiGroups: [gpuberth.io], resources: [gpuclasses/status, gpudevices/status, gpubudgets/status], verbs: [update]}
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
-  verbs: [list, watch]
-- apiGroups: [admissionregistration.k8s.io]
-  resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
   resourceNames: [gpuberth]
-  verbs: [get, update, patch]
+  verbs: [list, watch{{ if not .Values.certManager.enabled }}, update{{ end }}]
+- {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], resourceNames: [gpuberth], verbs: [patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -47,8 +48,10 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "gpuberth.labels" . | nindent 4 }}
 rules:
-- {apiGroups: [""], resources: [secrets], verbs: [list, watch]}
-- {apiGroups: [""], resources: [secrets], resourceNames: [gpuberth-binder-tls], verbs: [get, update]}
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [{{ include "gpuberth.secret" . }}]
+  verbs: [list, watch{{ if not .Values.certManager.enabled }}, create, patch, update{{ end }}]
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gpuberth-binder], verbs: [get, update]}
 ---

@@ -1,11 +1,3 @@
-# The binder fills this with its webhooks' certificate, and renews it.
-apiVersion: v1
-kind: Secret
-metadata:
-  name: gpuberth-binder-tls
-  namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "gpuberth.labels" . | nindent 4 }}
----
 apiVersion: v1
 kind: Service
 metadata:
@@ -25,6 +17,9 @@ metadata:
   labels: {{- include "gpuberth.labels" . | nindent 4 }}
 spec:
   replicas: {{ .Values.binder.replicas }}
+  # The webhooks fail closed, so a replica goes only once its successor serves them.
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
   selector:
     matchLabels: {app.kubernetes.io/name: gpuberth, app.kubernetes.io/component: binder}
   template:
@@ -32,36 +27,35 @@ spec:
       labels:
         {{- include "gpuberth.labels" . | nindent 8 }}
         app.kubernetes.io/component: binder
+      annotations: {{ toJson .Values.binder.podAnnotations }}
     spec:
       serviceAccountName: gpuberth-binder
       priorityClassName: {{ .Values.binder.priorityClassName | quote }}
-      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
-      nodeSelector: {{ toJson .Values.binder.nodeSelector }}
-      tolerations: {{ toJson .Values.binder.tolerations }}
+      {{- include "gpuberth.binderPod" . | nindent 6 }}
+      # Only a preference: to insist would preempt a VM on a small cluster whose other nodes are full.
       topologySpreadConstraints:
       - maxSkew: 1
         topologyKey: kubernetes.io/hostname
         whenUnsatisfiable: ScheduleAnyway
         labelSelector:
           matchLabels: {app.kubernetes.io/name: gpuberth, app.kubernetes.io/component: binder}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+        matchLabelKeys: [pod-template-hash]
       containers:
       - name: binder
-        image: {{ include "gpuberth.image" . }}
-        imagePullPolicy: {{ .Values.image.pullPolicy }}
-        command: [gpuberth-binder]
+        {{- include "gpuberth.binderContainer" . | nindent 8 }}
         args:
         - --namespace={{ .Release.Namespace }}
+        {{- if .Values.certManager.enabled }}
+        - --tls-secret={{ include "gpuberth.secret" . }}
+        {{- end }}
         - --cert-dir=/run/gpuberth
-        - --kubevirt-user={{ include "gpuberth.kubevirtUser" . }}
+        - --kubevirt-user=system:serviceaccount:{{ include "gpuberth.kubevirtNamespace" . }}:kubevirt-controller
+        - --manage-permitted-host-devices={{ .Values.kubevirt.managePermittedHostDevices }}
         - {{ printf "--tenant-prefix=%s" .Values.binder.tenantPrefix | quote }}
         - --loss-grace={{ .Values.binder.lossGrace }}
         - --start-grace={{ .Values.binder.startGrace }}
         - --schedule-grace={{ .Values.binder.scheduleGrace }}
+        {{- include "gpuberth.logFlags" . | nindent 8 }}
         ports:
         - {name: webhook, containerPort: 9443}
         - {name: metrics, containerPort: 8080}
@@ -76,12 +70,7 @@ spec:
           failureThreshold: 6
         # Go on serving until the API servers have seen this endpoint go.
         lifecycle:
-          preStop: {sleep: {seconds: 3}}
-        resources: {{ toJson .Values.binder.resources }}
-        securityContext:
-          allowPrivilegeEscalation: false
-          readOnlyRootFilesystem: true
-          capabilities: {drop: [ALL]}
+          preStop: {sleep: {seconds: 5}}
         volumeMounts:
         - {name: certificate, mountPath: /run/gpuberth}
       volumes:
@@ -97,6 +86,8 @@ metadata:
   labels: {{- include "gpuberth.labels" . | nindent 4 }}
 spec:
   maxUnavailable: 1
+  # Replicas that cannot become ready must not hold up a drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {app.kubernetes.io/name: gpuberth, app.kubernetes.io/component: binder}
 {{- end }}

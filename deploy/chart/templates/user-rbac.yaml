@@ -24,6 +24,8 @@ metadata:
   labels:
     {{- include "gpuberth.labels" . | nindent 4 }}
     rbac.authorization.k8s.io/aggregate-to-view: "true"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
 - {apiGroups: [gpuberth.io], resources: [gpudevices, gpubudgets], verbs: [get, list, watch]}
 ---
@@ -34,5 +36,6 @@ metadata:
   labels:
     {{- include "gpuberth.labels" . | nindent 4 }}
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
 - {apiGroups: [gpuberth.io], resources: [gpudevices], verbs: [create, update, patch, delete, deletecollection]}

@@ -5,9 +5,7 @@
 # webhook with "name in []" filled in. Keep that text, and one condition each.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
-metadata:
-  name: gpuberth
-  labels: {{- include "gpuberth.labels" . | nindent 4 }}
+metadata: {{- include "gpuberth.webhookMetadata" . | nindent 2 }}
 webhooks:
 - name: vmis.gpuberth.io
   {{- include "gpuberth.webhook" (list . "/vmis") | nindent 2 }}
@@ -44,9 +42,7 @@ webhooks:
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
-metadata:
-  name: gpuberth
-  labels: {{- include "gpuberth.labels" . | nindent 4 }}
+metadata: {{- include "gpuberth.webhookMetadata" . | nindent 2 }}
 webhooks:
 - name: gpudevices.gpuberth.io
   {{- include "gpuberth.webhook" (list . "/gpudevices") | nindent 2 }}
@@ -65,7 +61,7 @@ webhooks:
   - {apiGroups: [kubevirt.io], apiVersions: [v1], resources: [virtualmachines], operations: [CREATE, UPDATE]}
   matchConditions:
   - name: not-kubevirt
-    expression: "!request.userInfo.username.startsWith('system:serviceaccount:{{ .Values.kubevirt.namespace }}:')"
+    expression: "!request.userInfo.username.startsWith('system:serviceaccount:{{ include "gpuberth.kubevirtNamespace" . }}:')"
   - name: uses-gpuberth
     expression: >-
       [object.?spec.?template.?spec.?domain.?devices].exists(d,

@@ -59,19 +59,20 @@ func (r *Rig) addBinder(ctx context.Context) (_ *Binder, err error) {
 	r.mu.Lock()
 	r.binders = append(r.binders, b)
 	r.mu.Unlock()
-	return b, b.launch()
+	return b, b.Launch()
 }
 
 // Start runs a replica that is down, with an empty disk, and waits until it
 // serves admission. The flags follow the rig's.
 func (b *Binder) Start(ctx context.Context, flags ...string) error {
-	if err := b.launch(flags...); err != nil {
+	if err := b.Launch(flags...); err != nil {
 		return err
 	}
 	return b.awaitReady(ctx)
 }
 
-func (b *Binder) launch(flags ...string) error {
+// Launch is Start without the wait.
+func (b *Binder) Launch(flags ...string) error {
 	certs := filepath.Join(b.dir, "certs")
 	if err := errors.Join(os.RemoveAll(certs), os.Mkdir(certs, 0o700)); err != nil {
 		return err
@@ -102,6 +103,12 @@ func (b *Binder) ready(ctx context.Context) error {
 		return errors.New(b.Name + " is down")
 	}
 	_, err := fetch(ctx, b.health, "/readyz")
+	return err
+}
+
+// Check returns the reason for which one of the replica's readiness checks fails.
+func (b *Binder) Check(ctx context.Context, name string) error {
+	_, err := fetch(ctx, b.health, "/readyz/"+name)
 	return err
 }
 

@@ -8,28 +8,37 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuberth/gpuberth/test/internal/cluster"
 )
 
-// installChart applies the chart as it is, with two exceptions. Its workloads
-// are only validated, because the rig runs their programs itself, and its
-// Service leads to the rig's stand-in for kube-proxy.
-func (r *Rig) installChart(ctx context.Context) error {
+// Render returns the chart's objects, without its hooks. Each value is as for helm's --set.
+func (r *Rig) Render(ctx context.Context, values ...string) ([]*unstructured.Unstructured, error) {
 	helm, err := cluster.Tool(ctx, "helm")
 	if err != nil {
-		return err
+		return nil, err
 	}
 	var stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, helm, "template", "gpuberth", cluster.Repository("deploy", "chart"), "--namespace", Namespace,
 		"--kubeconfig", r.Kubeconfig, "--include-crds", "--no-hooks", fmt.Sprintf("--set=binder.servicePort=%d", r.service.port()))
+	for _, value := range values {
+		cmd.Args = append(cmd.Args, "--set", value)
+	}
 	cmd.Stderr = &stderr
 	manifest, err := cmd.Output()
 	if err != nil {
-		return fmt.Errorf("%s: %w\n%s", cmd, err, &stderr)
+		return nil, fmt.Errorf("%s: %w\n%s", cmd, err, &stderr)
 	}
-	objects, err := cluster.Decode(manifest)
+	return cluster.Decode(manifest)
+}
+
+// installChart applies the chart as it is, with two exceptions. Its workloads
+// are only validated, because the rig runs their programs itself, and its
+// Service leads to the rig's stand-in for kube-proxy.
+func (r *Rig) installChart(ctx context.Context) error {
+	objects, err := r.Render(ctx)
 	if err != nil {
 		return err
 	}

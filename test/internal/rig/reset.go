@@ -68,7 +68,7 @@ func restart(ctx context.Context, binders []*Binder, flags ...string) error {
 		binder.Kill()
 	}
 	for _, binder := range binders {
-		if err := errors.Join(binder.ExpireLease(ctx), binder.launch(flags...)); err != nil {
+		if err := errors.Join(binder.ExpireLease(ctx), binder.Launch(flags...)); err != nil {
 			return err
 		}
 	}
