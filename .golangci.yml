@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [lab, kernel, image]
+  build-tags: [lab, kernel, image, install, dist]
 
 linters:
   default: standard

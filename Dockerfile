@@ -8,9 +8,13 @@ WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
+# What --version prints. Without it, that is "devel".
+ARG VERSION=""
 # Without gRPC's tracing the linker can drop unused methods, which saves the agent memory.
-RUN CGO_ENABLED=1 go build -tags grpcnotrace -ldflags='-s -w' -o /out/ ./cmd/gpuberth-agent ./cmd/gpuberth-binder
+RUN CGO_ENABLED=1 go build -tags grpcnotrace -o /out/ \
+    -ldflags="-s -w -X github.com/gpuberth/gpuberth/internal/version.stamped=${VERSION#v}" ./cmd/gpuberth-agent ./cmd/gpuberth-binder
 
+# hack/image.sh makes the same of a release's programs, with no builder.
 FROM ${RUNTIME_IMAGE}
 LABEL org.opencontainers.image.title=gpuberth \
       org.opencontainers.image.description="GPUs for KubeVirt VMs: the node agent and the binder" \

@@ -19,10 +19,10 @@ const statePrefix = "gpuberth-demo-"
 
 const usage = `
   export KUBECONFIG=%[1]s/kubeconfig PATH=%[1]s/bin:$PATH
-  kubectl get gpuclasses
-  kubectl create namespace tenant-acme
+  kubectl gpuberth classes
   kubectl apply -f deploy/examples/vm.yaml
-  kubectl -n tenant-acme get vmi,gpudevices
+  kubectl gpuberth why vm/trainer
+  kubectl gpuberth nodes
 
 The nodes' /sys and /dev are in .demo/hosts and the logs in .demo/state/log. "make demo-down" ends it.
 `
@@ -86,8 +86,7 @@ func serve(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	kubectl, err := cluster.Tool(ctx, "kubectl")
-	if err := errors.Join(err, os.Symlink(state, home("state")), os.Symlink(kubectl, home("bin", "kubectl"))); err != nil {
+	if err := errors.Join(os.Symlink(state, home("state")), linkPrograms(ctx)); err != nil {
 		return err
 	}
 	r, err := start(ctx, state, home("hosts"))
@@ -100,6 +99,22 @@ func serve(ctx context.Context) error {
 	}
 	<-ctx.Done()
 	return nil
+}
+
+// linkPrograms puts kubectl and the plugin in .demo/bin, the plugin also under the name by which kubectl asks it for completions.
+func linkPrograms(ctx context.Context) error {
+	const plugin = "kubectl-gpuberth"
+	fmt.Println("Building the kubectl plugin")
+	kubectl, err := cluster.Tool(ctx, "kubectl")
+	if err != nil {
+		return err
+	}
+	dir, err := cluster.Build(ctx, plugin)
+	if err != nil {
+		return err
+	}
+	return errors.Join(os.Symlink(kubectl, home("bin", "kubectl")),
+		os.Symlink(filepath.Join(dir, plugin), home("bin", plugin)), os.Symlink(plugin, home("bin", "kubectl_complete-gpuberth")))
 }
 
 func down(ctx context.Context) error {

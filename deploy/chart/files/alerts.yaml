@@ -1,0 +1,116 @@
+# Prometheus rules for gpuberth. They expect the jobs gpuberth-binder and gpuberth-agent, scraped with honor_labels.
+groups:
+- name: gpuberth-binder
+  rules:
+  - alert: GpuberthNoLeader
+    expr: absent(gpuberth_leader == 1)
+    for: 3m
+    labels: {severity: critical}
+    annotations:
+      summary: No binder is deciding, so no VM with GPUs can start.
+      description: Running VMs are not affected. Run "kubectl gpuberth doctor", and read the logs of the Deployment gpuberth-binder.
+
+  - alert: GpuberthBinderDown
+    expr: up{job="gpuberth-binder"} == 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: A binder replica does not answer.
+      description: Without any, VMs with GPUs are refused. Run "kubectl describe" on the binder's pod at {{ $labels.instance }}, and read its logs.
+
+  - alert: GpuberthCertificateExpiring
+    expr: min(gpuberth_certificate_expiry_timestamp_seconds) - time() < 7 * 86400
+    for: 15m
+    labels: {severity: critical}
+    annotations:
+      summary: The webhooks' certificate has less than a week left.
+      description: Once it expires, VMs with GPUs are refused. Read the binder's logs or, with cert-manager, run "kubectl describe certificate" in gpuberth's namespace.
+
+  - alert: GpuberthWritesFailing
+    expr: sum by (kind) (increase(gpuberth_write_failures_total[10m])) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: The API server keeps refusing the binder's writes.
+      description: A quota or another admission webhook may be refusing {{ $labels.kind }} objects. Run "kubectl get events -A --field-selector reason=WriteFailed", and read the leader's log.
+
+  # The reasons left out are a tenant's own affair.
+  - alert: GpuberthVMWaiting
+    expr: max by (reason) (gpuberth_longest_wait_seconds{kind="start", reason!~"OverBudget|NotEntitled|DeviceInUse|DeviceNotFound"}) > 15 * 60
+    labels: {severity: warning}
+    annotations:
+      summary: A VM has waited for GPUs for more than 15 minutes.
+      description: The reason is {{ $labels.reason }}. Find the VM with "kubectl get gpudevices -A -o wide", then run "kubectl gpuberth why vm/NAME" for the way out.
+
+  - alert: GpuberthHoldLost
+    expr: max by (namespace, class) (gpuberth_units{state="lost"}) > 0
+    for: 10m
+    labels: {severity: critical}
+    annotations:
+      summary: GPUs that a tenant holds are on no working node.
+      description: '{{ $labels.namespace }} has lost {{ $value }} of class {{ $labels.class }}. Bring the node back, or free as many on another; "kubectl gpuberth nodes" shows where.'
+
+  - alert: GpuberthClassNotReady
+    expr: max by (class) (gpuberth_class_ready) == 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: A GPUClass cannot be ordered.
+      description: Run "kubectl describe gpuclass {{ $labels.class }}" for its conditions, and "kubectl gpuberth doctor" for the cause.
+
+- name: gpuberth-agent
+  rules:
+  - alert: GpuberthAgentDown
+    expr: up{job="gpuberth-agent"} == 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: An agent does not answer.
+      description: No VM can get GPUs on {{ $labels.instance }} while its agent is down, and holds will leave it. Run "kubectl describe" on the node and on its gpuberth-agent pod.
+
+  - alert: GpuberthCardFaulty
+    expr: sum by (node) (gpuberth_agent_unhealthy_units{reason="Faulty"}) > 0
+    labels: {severity: critical}
+    annotations:
+      summary: A card has failed.
+      description: '{{ $value }} units on {{ $labels.node }} are withheld, and their VMs may have lost them. "kubectl gpuberth nodes" names the card. Cordon it, stop its VMs, reset it and uncordon it.'
+
+  # A cordon is meant, and a unit in use under another name returns by itself.
+  - alert: GpuberthUnitsWithheld
+    expr: sum by (node, reason) (gpuberth_agent_unhealthy_units{reason!~"Faulty|Cordoned|InUseElsewhere"}) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: Units cannot be given to VMs.
+      description: '{{ $value }} on {{ $labels.node }} are withheld as {{ $labels.reason }}. Run "kubectl gpuberth nodes" for the mend of each.'
+
+  - alert: GpuberthAllocationFailed
+    expr: sum by (node, resource) (increase(gpuberth_agent_allocations_total{result="failure"}[15m])) > 0
+    labels: {severity: warning}
+    annotations:
+      summary: A pod failed because the agent could not give it its units.
+      description: A unit of {{ $labels.resource }} on {{ $labels.node }} changed as it was given out. Read the agent's log at "Refused an allocation", and start the VM again if its run strategy has not.
+
+  - alert: GpuberthPluginNotRegistered
+    expr: max by (node, resource) (gpuberth_agent_plugin_registered) == 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: kubelet does not have the agent's units.
+      description: '{{ $labels.resource }} is not allocatable on {{ $labels.node }}. Check that kubelet runs there, and that the chart''s agent.kubeletDir is its root directory.'
+
+  - alert: GpuberthGPUNodeStale
+    expr: max by (node) (gpuberth_agent_gpunode_current) == 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: An agent cannot reach the API server, or write its GPUNode.
+      description: '{{ $labels.node }} serves the classes that it last knew, and its GPUNode is out of date. Read its agent''s log for the error.'
+
+  - alert: GpuberthNVMLDown
+    expr: max by (node) (gpuberth_agent_nvml_up) == 0 and on (node) gpuberth_agent_units{type!="Passthrough"} > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: Faults of cards that host vGPUs go unseen.
+      description: NVML does not answer on {{ $labels.node }}. Check that nvidia-smi works there, and that the chart's agent.privileged is true.
