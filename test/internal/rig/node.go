@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -52,8 +53,9 @@ type Node struct {
 	KubeletDir string
 	Agent      *Daemon
 
-	rig    *Rig
-	labels map[string]string
+	rig     *Rig
+	metrics netip.AddrPort
+	labels  map[string]string
 	// uid is that of the Node which the agent's token is bound to.
 	uid    types.UID
 	cutOff bool
@@ -83,6 +85,9 @@ func (r *Rig) addNode(ctx context.Context, spec NodeSpec) (_ *Node, err error) {
 		}),
 	}
 	if n.Host, err = host.Build(filepath.Join(r.options.HostsDir, n.Name), spec.Host); err != nil {
+		return nil, err
+	}
+	if n.metrics, err = cluster.ReservePort(); err != nil {
 		return nil, err
 	}
 	credentials, err := r.User("system:node:"+n.Name, "system:nodes")
@@ -121,7 +126,12 @@ func (n *Node) StartAgent(ctx context.Context) error {
 		return err
 	}
 	return n.Agent.start("--host-root", n.Host.Root, "--kubelet-dir", n.KubeletDir, "--state-dir", state,
-		"--node-name", n.Name, "--kubeconfig", kubeconfig)
+		"--node-name", n.Name, "--kubeconfig", kubeconfig, "--metrics-bind-address", n.metrics.String())
+}
+
+// Metrics returns the agent's metrics, as text.
+func (n *Node) Metrics(ctx context.Context) (string, error) {
+	return fetch(ctx, n.metrics, "/metrics")
 }
 
 // CutOff stops the node's heartbeats; its pods and its agent run on. It marks
