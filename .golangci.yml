@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [lab, kernel, image, install, dist]
+  build-tags: [lab, kernel, image, dist]
 
 linters:
   default: standard
