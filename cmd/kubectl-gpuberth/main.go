@@ -1,52 +1,66 @@
-// Command kubectl-gpuberth is gpuberth's kubectl plugin.
+// Command kubectl-gpuberth is gpuberth's kubectl plugin. It has the flags; the verbs are in internal/cli.
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
+	"strings"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
-	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/gpuberth/gpuberth/internal/cli/display"
+	"github.com/gpuberth/gpuberth/internal/version"
 )
 
+// completer is the name of the program that kubectl asks for a plugin's completions.
+const completer = "kubectl_complete-gpuberth"
+
+// errFindings makes the exit status 2, so that scripts can tell a sick cluster from a failure to look at it.
+var errFindings = errors.New("doctor has findings")
+
 func main() {
+	// The libraries would print the cluster's words unescaped.
 	log.SetLogger(logr.Discard())
-	os.Exit(run(os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
+	klog.SetLogger(logr.Discard())
+	args := os.Args[1:]
+	if strings.TrimSuffix(filepath.Base(os.Args[0]), ".exe") == completer {
+		args = append([]string{cobra.ShellCompRequestCmd}, args...)
+	}
+	os.Exit(run(args, os.Stdin, os.Stdout, os.Stderr))
 }
 
 func run(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	root := &cobra.Command{
-		Use:               "kubectl-gpuberth",
-		Short:             "Ask what gpuberth would do",
-		Annotations:       map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl gpuberth"},
-		CompletionOptions: cobra.CompletionOptions{HiddenDefaultCmd: true},
-		SilenceUsage:      true,
-		SilenceErrors:     true,
+		Use:           "kubectl-gpuberth",
+		Short:         "See who has which GPUs, and why a VM waits",
+		Version:       version.String(),
+		Annotations:   map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl gpuberth"},
+		SilenceUsage:  true,
+		SilenceErrors: true,
 	}
-	cluster := &connection{rules: clientcmd.NewDefaultClientConfigLoadingRules()}
-	flags, names := root.PersistentFlags(), clientcmd.RecommendedConfigOverrideFlags("")
-	names.ClusterOverrideFlags.APIServer.ShortName = "s"
-	names.ContextOverrideFlags.Namespace.Description = "with -f, the namespace of objects that name none; otherwise, the only one to show"
-	flags.StringVar(&cluster.rules.ExplicitPath, clientcmd.RecommendedConfigPathFlag, "", "Path to the kubeconfig file to use")
-	clientcmd.BindOverrideFlags(&cluster.overrides, flags, names)
-
-	root.AddCommand(newPlanCommand(cluster))
+	root.SetVersionTemplate("{{.Name}} version {{.Version}}\n")
+	cluster := addConnection(root)
+	root.AddCommand(
+		newClassesCommand(cluster), newBudgetCommand(cluster), newWhyCommand(cluster),
+		newNodesCommand(cluster), newSuggestCommand(cluster), newDoctorCommand(cluster),
+		newCordonCommand(cluster, true), newCordonCommand(cluster, false), newPlanCommand(cluster),
+	)
 	root.SetArgs(args)
 	root.SetIn(stdin)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
-	if err := root.Execute(); err != nil {
-		fmt.Fprintln(stderr, "error:", printableLines(err.Error()))
+	switch err := root.Execute(); {
+	case errors.Is(err, errFindings):
+		return 2
+	case err != nil:
+		fmt.Fprintln(stderr, "error:", display.EscapeLines(err.Error()))
 		return 1
 	}
 	return 0
-}
-
-// connection holds kubectl's usual flags.
-type connection struct {
-	rules     *clientcmd.ClientConfigLoadingRules
-	overrides clientcmd.ConfigOverrides
 }

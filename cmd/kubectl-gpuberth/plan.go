@@ -4,14 +4,15 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/gpuberth/gpuberth/internal/cli/display"
+	"github.com/gpuberth/gpuberth/internal/cli/live"
+	"github.com/gpuberth/gpuberth/internal/cli/outcome"
 	"github.com/gpuberth/gpuberth/internal/plan"
 	"github.com/gpuberth/gpuberth/model"
 )
@@ -28,8 +29,9 @@ const planExamples = `  # What would the binder do now?
 type planFlags struct {
 	plan.Options
 	cluster    *connection
+	output     *output
 	files      []string
-	at, output string
+	at         string
 	everywhere bool
 }
 
@@ -39,6 +41,11 @@ func newPlanCommand(cluster *connection) *cobra.Command {
 		Use:     "plan [-f FILE]... [--at TIME] [--drain NODE]",
 		Short:   "Show what the binder would do, on manifests or the live cluster; it changes nothing",
 		Example: planExamples,
+		Long: `Show what the binder would do, on manifests or the live cluster. It changes nothing.
+
+With -f, --namespace is that of objects that name none. Without, it is the only one to
+show, and the binder's flags default to those in its Deployment.`,
+		ValidArgsFunction: cobra.NoFileCompletions,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 {
 				return fmt.Errorf("plan takes no arguments, and got %q; put -f before each file", args[0])
@@ -51,20 +58,17 @@ func newPlanCommand(cluster *connection) *cobra.Command {
 	flags.StringArrayVarP(&f.files, "filename", "f", nil, "a YAML or JSON `file`, a directory of them, or - for standard input; repeatable; without it the live cluster is read")
 	flags.StringVar(&f.at, "at", "", "the `time` at which the plan is made: RFC 3339, or a duration from now such as +10m (default now)")
 	flags.StringArrayVar(&f.Drain, "drain", nil, "cordon this `node` and restart its VMs; repeatable")
-	flags.StringVarP(&f.output, "output", "o", "table", "the `format`: table, json or yaml")
+	f.output = addOutput(command, table)
 	flags.BoolVarP(&f.everywhere, "all-namespaces", "A", false, "show every namespace, as is the default")
 	flags.StringVar(&f.TenantPrefix, "tenant-prefix", "", "the binder's: namespaces with this `prefix` nest by dashes")
 	flags.DurationVar(&f.LossGrace, "loss-grace", f.LossGrace, "the binder's: how long a node may be NotReady, or short of units, before idle devices leave it")
 	flags.DurationVar(&f.StartGrace, "start-grace", f.StartGrace, "the binder's: how long a starting VM waits for such a node")
 	flags.DurationVar(&f.ScheduleGrace, "schedule-grace", f.ScheduleGrace, "the binder's: how long kube-scheduler may refuse a pinned pod")
+	completeFlag(command, "drain", cluster.complete(nodeNames))
 	return command
 }
 
 func (f *planFlags) run(command *cobra.Command, _ []string) (err error) {
-	write, ok := formats[strings.ToLower(f.output)]
-	if !ok {
-		return fmt.Errorf("--output is %q; it must be table, json or yaml", f.output)
-	}
 	if min(f.LossGrace, f.StartGrace, f.ScheduleGrace) < 0 {
 		return errors.New("--loss-grace, --start-grace and --schedule-grace must not be negative")
 	}
@@ -76,27 +80,41 @@ func (f *planFlags) run(command *cobra.Command, _ []string) (err error) {
 	if err != nil {
 		return err
 	}
-	outcome, err := plan.Run(input, f.Options)
+	result, err := plan.Run(input, f.Options)
 	if err != nil {
 		return err
 	}
-	if namespace := f.cluster.overrides.Context.Namespace; namespace != "" && len(f.files) == 0 && !f.everywhere {
-		narrow(outcome, namespace)
+	report := outcome.Report{Outcome: result}
+	if namespace := *f.cluster.Namespace; namespace != "" && len(f.files) == 0 && !f.everywhere {
+		report.Narrow(namespace)
 	}
-	for _, note := range outcome.Notes {
-		command.PrintErrln("note:", printable(note))
+	var aside display.Page
+	drawNotes(&aside, report.Notes)
+	if f.output.forPrograms() {
+		report.DrawUnshown(&aside)
 	}
-	return write(command.OutOrStdout(), command.ErrOrStderr(), outcome)
+	return errors.Join(aside.Print(command.ErrOrStderr()), f.output.print(report, nil))
 }
 
 func (f *planFlags) read(command *cobra.Command) (*plan.Input, error) {
 	if len(f.files) > 0 {
-		return plan.ReadFiles(command.Context(), f.files, command.InOrStdin(), cmp.Or(f.cluster.overrides.Context.Namespace, metav1.NamespaceDefault))
+		return plan.ReadFiles(command.Context(), f.files, command.InOrStdin(), cmp.Or(*f.cluster.Namespace, metav1.NamespaceDefault))
 	}
-	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(f.cluster.rules, &f.cluster.overrides).ClientConfig()
+	config, err := f.cluster.config()
 	if err != nil {
-		return nil, fmt.Errorf("finding the cluster (give --kubeconfig, or -f to plan from files): %w", err)
+		return nil, fmt.Errorf("%w, or -f to plan from files", err)
 	}
+	cluster, err := live.Connect(config)
+	if err != nil {
+		return nil, err
+	}
+	binders, _ := cluster.Settings(command.Context(), tenantPrefix(command))
+	for name, grace := range map[string]*time.Duration{"loss-grace": &binders.LossGrace, "start-grace": &binders.StartGrace, "schedule-grace": &binders.ScheduleGrace} {
+		if command.Flags().Changed(name) {
+			*grace, _ = command.Flags().GetDuration(name) // It has been parsed once already.
+		}
+	}
+	f.Options.Options = binders.Options
 	return plan.ReadCluster(command.Context(), config)
 }
 
@@ -110,12 +128,4 @@ func parseTime(text string, now time.Time) (time.Time, error) {
 		return at, fmt.Errorf("--at is %q; it must be a time with its zone, such as 2027-01-31T22:00:00Z, or a duration from now, such as +10m", text)
 	}
 	return at, nil
-}
-
-// narrow keeps one namespace's part of an outcome.
-func narrow(o *plan.Outcome, namespace string) {
-	elsewhere := func(d plan.Device) bool { return d.Namespace != namespace }
-	o.Devices, o.Deleted = slices.DeleteFunc(o.Devices, elsewhere), slices.DeleteFunc(o.Deleted, elsewhere)
-	o.Starts = slices.DeleteFunc(o.Starts, func(s plan.Start) bool { return s.Namespace != namespace })
-	o.Evictions = slices.DeleteFunc(o.Evictions, func(e plan.Eviction) bool { return e.Namespace != namespace })
 }

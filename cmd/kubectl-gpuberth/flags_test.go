@@ -1,0 +1,47 @@
+package main
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func verb(args ...string) result {
+	var stdout, stderr strings.Builder
+	code := run(args, strings.NewReader(""), &stdout, &stderr)
+	return result{code, stdout.String(), stderr.String()}
+}
+
+func TestVersion(t *testing.T) {
+	assert.Equal(t, result{stdout: "kubectl-gpuberth version devel\n"}, verb("--version"))
+}
+
+func TestMistakesAreNamed(t *testing.T) {
+	for line, want := range map[string]string{
+		"why":                    "name one VM, VMI, GPUDevice or pod",
+		"why vm/":                "name one VM, VMI, GPUDevice or pod",
+		"why vm/a vm/b":          "name one VM, VMI, GPUDevice or pod",
+		"why deployment/web":     `the kind is "deployment"; it must be vm, vmi, gpudevice or pod`,
+		"cordon gpu-1":           "cordon takes a node, and a PCI address",
+		"classes -o xml":         `--output is "xml"; it must be table, json or yaml`,
+		"nodes -o xml":           "it must be table, wide, json or yaml",
+		"suggest -o table":       "it must be json or yaml",
+		"doctr":                  "Did you mean this?\n  doctor",
+		"classes --context none": `context "none" does not exist`,
+		"classes \x1b[2J":        `unknown command "\x1b[2J"`,
+		"classes --\x1b[2J":      `unknown flag: --\x1b[2J`,
+	} {
+		got := verb(strings.Fields(line)...)
+		assert.Equal(t, 1, got.code, line)
+		assert.Empty(t, got.stdout, line)
+		assert.Contains(t, got.stderr, want, line)
+	}
+}
+
+func TestCompletionThatNeedsNoCluster(t *testing.T) {
+	assert.Equal(t, "vm/\nvmi/\n:6\n", verb("__complete", "why", "v").stdout)
+	assert.Equal(t, "table\nwide\njson\nyaml\n:4\n", verb("__complete", "nodes", "-o", "").stdout)
+	assert.Equal(t, "empty\n:4\n", verb("__complete", "classes", "--context", "").stdout)
+	assert.Equal(t, ":4\n", verb("__complete", "why", "vm/").stdout)
+}

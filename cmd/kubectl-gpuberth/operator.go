@@ -1,0 +1,124 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gpuberth/gpuberth/internal/cli/cordon"
+	"github.com/gpuberth/gpuberth/internal/cli/display"
+	"github.com/gpuberth/gpuberth/internal/cli/doctor"
+	"github.com/gpuberth/gpuberth/internal/cli/nodes"
+	"github.com/gpuberth/gpuberth/internal/cli/suggest"
+)
+
+func newNodesCommand(cluster *connection) *cobra.Command {
+	command := &cobra.Command{
+		Use:     "nodes [NODE]...",
+		Aliases: []string{"node"},
+		Short:   "Draw each node's units: free, held, in use by which VM, or faulty and why",
+		Example: `  # Every unit of one node, with its ID
+  kubectl gpuberth nodes gpu-1 -o wide`,
+		ValidArgsFunction: cluster.complete(gpuNodeNames),
+	}
+	output := addOutput(command, table, wide)
+	command.RunE = cluster.connected(func(command *cobra.Command, s session, args []string) error {
+		names := make([]string, len(args))
+		for i, arg := range args {
+			names[i] = nodeName(arg)
+		}
+		report, err := nodes.Read(command.Context(), s.Cluster, names)
+		if err != nil {
+			return err
+		}
+		report.Wide = output.format == wide
+		return output.print(report, nil)
+	})
+	return command
+}
+
+// nodeName also takes node/NAME and gpunode/NAME, as kubectl and doctor print them.
+func nodeName(arg string) string {
+	return strings.ToLower(strings.TrimSpace(arg[strings.LastIndex(arg, "/")+1:]))
+}
+
+func newSuggestCommand(cluster *connection) *cobra.Command {
+	command := &cobra.Command{
+		Use:     "suggest",
+		Short:   "Print the GPUClasses that would put unmatched cards to use",
+		Example: "  kubectl gpuberth suggest | kubectl apply -f -",
+		Args:    cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	output := addOutput(command)
+	command.RunE = cluster.connected(func(command *cobra.Command, s session, _ []string) error {
+		report, err := suggest.Read(command.Context(), s.Cluster)
+		if err != nil {
+			return err
+		}
+		text, err := report.Manifests()
+		if output.format == "json" {
+			text, err = display.JSON(report)
+		}
+		return errors.Join(err, output.printText(text, report.Notes))
+	})
+	return command
+}
+
+func newDoctorCommand(cluster *connection) *cobra.Command {
+	command := &cobra.Command{
+		Use:   "doctor",
+		Short: "Find what is wrong with this installation, and say how to mend it",
+		Long: `Find what is wrong with this installation, and say how to mend it. It changes nothing.
+
+It exits 0 if nothing is wrong, 2 if it has findings, and 1 if it could not look.`,
+		Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	output := addOutput(command, table)
+	addTenantPrefix(command)
+	command.RunE = cluster.connected(func(command *cobra.Command, s session, _ []string) error {
+		report, err := doctor.Examine(command.Context(), s.Cluster, s.namespace, tenantPrefix(command))
+		if err != nil {
+			return err
+		}
+		switch err := output.print(report, nil); {
+		case err != nil:
+			return err
+		case len(report.Findings) > 0:
+			return errFindings
+		case len(report.Unchecked) > 0:
+			return errors.New("some checks could not be made")
+		}
+		return nil
+	})
+	return command
+}
+
+func newCordonCommand(cluster *connection, cordoned bool) *cobra.Command {
+	verb, short := "uncordon", "Put a card or a vGPU back in service"
+	if cordoned {
+		verb, short = "cordon", "Take a card or a vGPU out of service; a VM that has it runs on"
+	}
+	command := &cobra.Command{
+		Use:     verb + " NODE ID",
+		Short:   short,
+		Example: "  kubectl gpuberth " + verb + " gpu-1 0000:41:00.0",
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) != 2 {
+				return fmt.Errorf("%s takes a node, and a PCI address or an mdev's UUID; `kubectl gpuberth nodes -o wide` lists them", verb)
+			}
+			return nil
+		},
+		ValidArgsFunction: cluster.complete(cardIDs(cordoned)),
+	}
+	output := addOutput(command, table)
+	command.RunE = cluster.connected(func(command *cobra.Command, s session, args []string) error {
+		result, err := cordon.Set(command.Context(), s.Cluster, nodeName(args[0]), args[1], cordoned)
+		if err != nil {
+			return err
+		}
+		return output.print(result, result.Notes)
+	})
+	return command
+}

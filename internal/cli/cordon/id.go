@@ -1,0 +1,62 @@
+package cordon
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+)
+
+// address is a PCI address as lspci, nvidia-smi or sysfs has it, or with no function: domain, bus, slot, function.
+var address = regexp.MustCompile(`^(?:([0-9a-f]+):)?([0-9a-f]{1,2}):([0-9a-f]{1,2})(?:\.([0-7]))?$`)
+
+// IDs returns what can be named on a node: its units, their cards, and whatever is cordoned, which may have been taken out since.
+func IDs(node *v1alpha1.GPUNode) []string {
+	ids := sets.Set[string]{}
+	for _, u := range node.Status.Units {
+		ids.Insert(u.ID, u.Card)
+	}
+	for _, id := range node.Spec.Cordoned {
+		ids.Insert(strings.ToLower(id))
+	}
+	return sets.List(ids.Delete(""))
+}
+
+// resolve returns the one ID that a person can have meant.
+func resolve(node *v1alpha1.GPUNode, typed string) (string, error) {
+	text, known := strings.ToLower(strings.TrimSpace(typed)), IDs(node)
+	if slices.Contains(known, text) {
+		return text, nil
+	}
+	for _, u := range node.Status.Units {
+		if u.CardUUID != "" && strings.EqualFold(u.CardUUID, text) {
+			return cmp.Or(u.Card, u.ID), nil
+		}
+	}
+	switch meant := slices.DeleteFunc(slices.Clone(known), func(id string) bool { return !abbreviates(text, id) }); {
+	case len(meant) == 1:
+		return meant[0], nil
+	case len(meant) > 1:
+		return "", fmt.Errorf("%q could be any of these on node %s, so give its domain too: %s", typed, node.Name, strings.Join(meant, ", "))
+	case len(known) == 0:
+		return "", fmt.Errorf("node %s has no card %q, nor any other", node.Name, typed)
+	}
+	return "", fmt.Errorf("node %s has no card or unit %q; it has:\n%s", node.Name, typed, strings.Join(known, "\n"))
+}
+
+// abbreviates ignores leading zeros. A missing domain may be any, and a missing function is 0.
+func abbreviates(text, id string) bool {
+	short, whole := address.FindStringSubmatch(text), address.FindStringSubmatch(id)
+	if short == nil || whole == nil {
+		return false
+	}
+	if short[1] == "" {
+		short[1] = whole[1]
+	}
+	return slices.EqualFunc(short[1:], whole[1:], func(a, b string) bool { return strings.TrimLeft(a, "0") == strings.TrimLeft(b, "0") })
+}

@@ -1,0 +1,158 @@
+// Package doctor finds what is wrong with an installation, and says how to mend it. It changes nothing.
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	virtv1 "kubevirt.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/internal/cli/display"
+	"github.com/gpuberth/gpuberth/internal/cli/live"
+	"github.com/gpuberth/gpuberth/model"
+)
+
+// Severity says how much a finding matters.
+type Severity string
+
+// The severities.
+const (
+	// Error keeps VMs from GPUs that are meant for them.
+	Error Severity = "Error"
+	// Warning may be what the operator wants.
+	Warning Severity = "Warning"
+)
+
+// Finding is one thing that is wrong.
+type Finding struct {
+	Severity Severity `json:"severity"`
+	Reason   string   `json:"reason"`
+	// Object is as kubectl spells it, such as gpuclass/h100.
+	Object  string `json:"object"`
+	Message string `json:"message"`
+	Mend    string `json:"mend"`
+}
+
+// Report has the errors first.
+type Report struct {
+	Findings []Finding `json:"findings"`
+	// Unchecked says what could not be looked at.
+	Unchecked []string `json:"unchecked"`
+
+	summary string
+}
+
+// exam is one run of the checks.
+type exam struct {
+	*Report
+	*model.Snapshot
+	cluster *live.Cluster
+	// namespace is where dry runs go.
+	namespace string
+	settings  live.Settings
+
+	classes     []*v1alpha1.GPUClass
+	namespaces  []*corev1.Namespace
+	budgets     []*v1alpha1.GPUBudget
+	devices     []*v1alpha1.GPUDevice
+	inventories []*v1alpha1.GPUNode
+	nodes       map[string]*corev1.Node
+	pods        []*corev1.Pod
+	kubeVirts   []*virtv1.KubeVirt
+	// unserved holds the kinds that have no CRD.
+	unserved []string
+}
+
+// Examine runs every check. Dry runs go to the namespace. A prefix that is given overrides the binder's.
+func Examine(ctx context.Context, c *live.Cluster, namespace string, tenantPrefix *string) (*Report, error) {
+	e := &exam{Report: &Report{Findings: []Finding{}, Unchecked: []string{}}, cluster: c, namespace: namespace, nodes: map[string]*corev1.Node{}}
+	e.settings, _ = c.Settings(ctx, tenantPrefix)
+	if err := e.read(ctx); err != nil {
+		return nil, fmt.Errorf("reading the whole cluster, as an operator can: %w", err)
+	}
+	e.checkInstallation(ctx)
+	e.checkKubeVirt()
+	e.checkNodes()
+	e.checkClasses()
+	e.checkTenants()
+	slices.SortStableFunc(e.Findings, func(a, b Finding) int { return cmp.Compare(a.Severity, b.Severity) })
+	units := 0
+	for _, inventory := range e.inventories {
+		units += int(inventory.Status.Offered)
+	}
+	e.summary = fmt.Sprintf("%s on %s", display.Count(units, "unit"), display.Count(len(e.inventories), "node"))
+	return e.Report, nil
+}
+
+func (e *exam) read(ctx context.Context) error {
+	e.Snapshot = model.New(e.settings.Options)
+	r := &live.Reading{Snapshot: e.Snapshot, Cluster: e.cluster}
+	e.classes = readIfServed[v1alpha1.GPUClass](ctx, e, r, "gpuclasses")
+	e.namespaces = live.Read[corev1.Namespace](ctx, r)
+	e.budgets = readIfServed[v1alpha1.GPUBudget](ctx, e, r, "gpubudgets")
+	e.devices = readIfServed[v1alpha1.GPUDevice](ctx, e, r, "gpudevices")
+	e.inventories = readIfServed[v1alpha1.GPUNode](ctx, e, r, "gpunodes")
+	for _, node := range live.Read[corev1.Node](ctx, r) {
+		e.nodes[node.Name] = node
+	}
+	e.pods = live.Read[corev1.Pod](ctx, r)
+	live.Read[corev1.ResourceQuota](ctx, r)
+	e.kubeVirts = readIfServed[virtv1.KubeVirt](ctx, e, r, "")
+	return r.Err
+}
+
+// readIfServed takes a missing CRD for a finding, and not for a failure.
+func readIfServed[T any, P interface {
+	*T
+	client.Object
+}](ctx context.Context, e *exam, r *live.Reading, resource string) []P {
+	found := live.Read[T, P](ctx, r)
+	if meta.IsNoMatchError(r.Err) {
+		if r.Err = nil; resource != "" {
+			e.unserved = append(e.unserved, resource)
+		}
+	}
+	return found
+}
+
+func (e *exam) find(severity Severity, reason, object, message, mend string) {
+	e.Findings = append(e.Findings, Finding{severity, reason, object, message, mend})
+}
+
+// looked reports whether a read went well, and otherwise records what is left unchecked.
+func (e *exam) looked(what string, err error) bool {
+	if err != nil {
+		e.Unchecked = append(e.Unchecked, what+": "+err.Error())
+	}
+	return err == nil
+}
+
+// Draw lists the findings.
+func (r *Report) Draw(page *display.Page) {
+	counts := map[Severity]int{}
+	for _, f := range r.Findings {
+		counts[f.Severity]++
+		colour := map[Severity]display.Colour{Error: display.Red, Warning: display.Yellow}[f.Severity]
+		page.Line(colour.Of(f.Severity), " ", display.Bold.Of(f.Reason), " ", f.Object)
+		page.Line("  ", f.Message)
+		page.Line("  To mend it: ", f.Mend)
+		page.Gap()
+	}
+	for _, unchecked := range r.Unchecked {
+		page.Line(display.Yellow.Of("Not checked"), " ", unchecked)
+	}
+	switch {
+	case len(r.Findings) > 0:
+		page.Line(display.Count(counts[Error], "error"), " and ", display.Count(counts[Warning], "warning"), ".")
+	case len(r.Unchecked) > 0:
+		page.Line("Nothing is wrong with the rest.")
+	default:
+		page.Line(display.Green.Of("Nothing is wrong"), ": the agents offer ", r.summary, ".")
+	}
+}

@@ -1,0 +1,118 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/internal/cli/display"
+	"github.com/gpuberth/gpuberth/internal/cli/live"
+)
+
+// checkAgents looks for the nodes whose GPUs nobody reports. Without the DaemonSet, only checkOffers can tell.
+func (e *exam) checkAgents(ctx context.Context, home string) {
+	agents, err := live.Get[appsv1.DaemonSet](ctx, e.cluster, home, live.AgentName)
+	if !e.looked("the agents' DaemonSet", err) || agents == nil {
+		return
+	}
+	expected, ready := sets.Set[string]{}, sets.Set[string]{}
+	for _, inventory := range e.inventories {
+		expected.Insert(inventory.Name)
+	}
+	for _, pod := range e.pods {
+		if !metav1.IsControlledBy(pod, agents) {
+			continue
+		}
+		expected.Insert(pod.Spec.NodeName)
+		if slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue }) {
+			ready.Insert(pod.Spec.NodeName)
+		}
+	}
+	without := slices.DeleteFunc(sets.List(expected.Difference(ready)), func(name string) bool { return e.nodes[name] == nil || !live.Ready(e.nodes[name]) })
+	mend := fmt.Sprintf("see `kubectl -n %s describe daemonset %s` and its pods; the agent is privileged, which Pod Security admission must allow there, "+
+		"and the chart's agent.nodeSelector and agent.tolerations must let it onto each GPU node", home, live.AgentName)
+	if len(without) > 0 {
+		e.find(Error, "NoAgent", "daemonset/"+live.AgentName, "no agent is ready on "+display.Some(without)+", so no GPU there is offered", mend)
+	} else if len(expected) == 0 {
+		e.find(Error, "NoAgent", "daemonset/"+live.AgentName, "it has no pod on any node", mend)
+	}
+}
+
+func (e *exam) checkNodes() {
+	var unmatched []string
+	for _, inventory := range e.inventories {
+		node := e.nodes[inventory.Name]
+		switch {
+		case node == nil: // The garbage collector is about to take it.
+		case !live.Ready(node):
+			e.find(Warning, "NodeNotReady", "node/"+node.Name, fmt.Sprintf("its %s cannot be had", display.Count(int(inventory.Status.Offered), "unit")),
+				"bring the node back, or delete it; `kubectl describe node "+node.Name+"` may say what happened")
+		default:
+			e.checkUnits(inventory)
+			e.checkOffers(inventory, node)
+			if inventory.Status.Unmatched > 0 && !live.ServedByAnother(node, e.classes) {
+				unmatched = append(unmatched, fmt.Sprintf("%d on %s", inventory.Status.Unmatched, node.Name))
+			}
+		}
+	}
+	if len(unmatched) > 0 {
+		e.find(Warning, "Unmatched", "gpunodes", "some usable units are in no class: "+display.Some(unmatched), "kubectl gpuberth suggest | kubectl apply -f -")
+	}
+}
+
+// checkUnits gives one finding for each reason on a node. The agent's message has the cause, and then the way out.
+func (e *exam) checkUnits(inventory *v1alpha1.GPUNode) {
+	byReason := map[string][]v1alpha1.Unit{}
+	for _, u := range inventory.Status.Units {
+		// A unit that an earlier plugin's VM still has joins its class by itself.
+		if !u.Healthy && !live.Inactive(&u) && !live.Cordoned(inventory, &u) && u.Reason != "InUseElsewhere" {
+			byReason[u.Reason] = append(byReason[u.Reason], u)
+		}
+	}
+	for _, reason := range slices.Sorted(maps.Keys(byReason)) {
+		first, severity := byReason[reason][0], Warning
+		var others []string
+		for _, u := range byReason[reason] {
+			if u.Class != "" {
+				severity = Error
+			}
+			others = append(others, u.ID)
+		}
+		cause, mend, _ := strings.Cut(first.Message, "; ")
+		message := fmt.Sprintf("%s (%s): %s", first.ID, cmp.Or(first.Profile, first.Model, first.PCIID), cause)
+		if len(others) > 1 {
+			message += "; likewise " + display.Some(others[1:])
+		}
+		mend = cmp.Or(mend, "do as that says")
+		if severity == Warning || reason == "HostDriver" {
+			mend += fmt.Sprintf("; or if it is not meant for VMs, say so with `kubectl gpuberth cordon %s %s`", inventory.Name, first.ID)
+		}
+		e.find(severity, reason, "gpunode/"+inventory.Name, message, mend)
+	}
+}
+
+// checkOffers compares what the agent last reported with what kubelet has. A GPUNode outlasts its agent.
+func (e *exam) checkOffers(inventory *v1alpha1.GPUNode, node *corev1.Node) {
+	healthy := map[string]int64{}
+	for _, u := range inventory.Status.Units {
+		if u.Healthy {
+			healthy[u.Class]++
+		}
+	}
+	for _, class := range e.classes {
+		if offered := live.Allocatable(node, class.Resource()); offered < healthy[class.Name] {
+			e.find(Error, "NotOffered", "node/"+node.Name,
+				fmt.Sprintf("kubelet offers %d of %s, where the agent last reported %d", offered, class.Resource(), healthy[class.Name]),
+				"kubelet follows a change within seconds; if this lasts, check that the agent runs there, that its agent.kubeletDir is right, and that no other device plugin has that name")
+		}
+	}
+}

@@ -1,0 +1,75 @@
+package doctor
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/internal/cli/display"
+	"github.com/gpuberth/gpuberth/model"
+	"github.com/gpuberth/gpuberth/naming"
+)
+
+// checkTenants finds the slips in the operator's terms. A tenant that has only used its budget up is none.
+func (e *exam) checkTenants() {
+	exists, told := sets.Set[string]{}, sets.Set[[2]string]{}
+	for _, namespace := range e.namespaces {
+		exists.Insert(namespace.Name)
+	}
+	for _, namespace := range e.namespaces {
+		object := "namespace/" + namespace.Name
+		if _, err := e.TenantPath(namespace.Name); err != nil {
+			e.find(Error, string(model.BadTenantTree), object, "it can order nothing, since "+err.Error(), "correct their "+naming.ParentLabel+" labels")
+			continue
+		}
+		if parent := namespace.Labels[naming.ParentLabel]; parent != "" && !exists.Has(parent) {
+			e.find(Warning, "ParentMissing", object, fmt.Sprintf("its parent %s does not exist, so it may be free of the budgets that were meant to be above it", parent),
+				"correct its label "+naming.ParentLabel+", or create that namespace")
+		}
+		for _, class := range e.classes {
+			refusal := e.CheckOrder(namespace.Name, class.Name, 1)
+			if refusal != nil && refusal.Reason == model.RawQuota && !told.Has([2]string{refusal.Namespace, class.Name}) {
+				told.Insert([2]string{refusal.Namespace, class.Name})
+				e.findSaid(Warning, string(refusal.Reason), "namespace/"+refusal.Namespace, "class "+class.Name+" cannot be ordered there or below: "+refusal.Message)
+			}
+		}
+	}
+	e.checkBudgets()
+
+	var lost []string
+	for _, d := range e.devices {
+		if d.Status.Phase == v1alpha1.PhaseLost {
+			lost = append(lost, d.Namespace+"/"+d.Name)
+		}
+	}
+	if len(lost) > 0 {
+		e.find(Error, "DeviceLost", "gpudevices", "these have lost their nodes, and no other has room: "+display.Some(lost),
+			"bring the nodes back, or free or add units; `kubectl gpuberth why gpudevice/NAME -n NAMESPACE` has the numbers")
+	}
+}
+
+func (e *exam) checkBudgets() {
+	known := sets.New("*")
+	var withoutMemory []string
+	for _, class := range e.classes {
+		if known.Insert(class.Name); class.Spec.Memory == nil {
+			withoutMemory = append(withoutMemory, class.Name)
+		}
+	}
+	memoryLimited := false
+	for _, b := range e.budgets {
+		memoryLimited = memoryLimited || b.Spec.Memory != nil
+		if unknown := sets.New(b.Spec.Grants...).Insert(slices.Collect(maps.Keys(b.Spec.Classes))...).Difference(known); len(unknown) > 0 {
+			e.find(Warning, "UnknownClass", "namespace/"+b.Namespace, fmt.Sprintf("the GPUBudget %s limits or grants what is no class: %s", b.Name, display.Some(sets.List(unknown))),
+				"correct the name, or create the class")
+		}
+	}
+	if memoryLimited {
+		for _, class := range withoutMemory {
+			e.find(Warning, "NoMemory", "gpuclass/"+class, "it states no memory, so it cannot be ordered under the budgets that limit memory", "set its spec.memory")
+		}
+	}
+}

@@ -1,0 +1,114 @@
+// Package live owns the plugin's conversation with a cluster: reading objects, putting dry runs to
+// the binder, and finding out how the binder is set up. It imports api, naming and model from this module.
+package live
+
+import (
+	"context"
+	"fmt"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	appsv1 "k8s.io/api/apps/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
+	virtv1 "kubevirt.io/api/core/v1"
+	instancetypev1 "kubevirt.io/api/instancetype/v1beta1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/model"
+)
+
+const pageSize = 500
+
+// Cluster is a client with the user's rights, and no cache.
+type Cluster struct {
+	client.Client
+}
+
+// Connect returns a client. It sends nothing yet.
+func Connect(config *rest.Config) (*Cluster, error) {
+	scheme := runtime.NewScheme()
+	kinds := runtime.NewSchemeBuilder(corev1.AddToScheme, appsv1.AddToScheme, admissionv1.AddToScheme, coordinationv1.AddToScheme,
+		virtv1.AddToScheme, instancetypev1.AddToScheme, v1alpha1.AddToScheme)
+	if err := kinds.AddToScheme(scheme); err != nil {
+		return nil, fmt.Errorf("registering kinds: %w", err)
+	}
+	config = rest.CopyConfig(config)
+	config.QPS = -1 // It sends a few requests at a time, and then exits.
+	config.WarningHandlerWithContext = warningCollector{}
+	c, err := client.New(config, client.Options{Scheme: scheme})
+	if err != nil {
+		return nil, fmt.Errorf("connecting to %s: %w", config.Host, err)
+	}
+	return &Cluster{c}, nil
+}
+
+type object[T any] interface {
+	*T
+	client.Object
+}
+
+// Get returns an object, or nil if there is none.
+func Get[T any, P object[T]](ctx context.Context, c *Cluster, namespace, name string) (P, error) {
+	obj := P(new(T))
+	if err := c.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, obj); err != nil {
+		return nil, explain(client.IgnoreNotFound(err))
+	}
+	return obj, nil
+}
+
+// List returns the objects of a type, in the API server's order: by namespace and name.
+func List[T any, P object[T]](ctx context.Context, c *Cluster, options ...client.ListOption) (found []P, err error) {
+	kind, err := c.GroupVersionKindFor(P(new(T)))
+	if err != nil {
+		return nil, err
+	}
+	for next := ""; ; {
+		empty, err := c.Scheme().New(kind.GroupVersion().WithKind(kind.Kind + "List"))
+		if err != nil {
+			return nil, err
+		}
+		page := empty.(client.ObjectList)
+		if err := c.List(ctx, page, append([]client.ListOption{client.Limit(pageSize), client.Continue(next)}, options...)...); err != nil {
+			return nil, explain(err)
+		}
+		err = meta.EachListItem(page, func(item runtime.Object) error {
+			item.(P).SetManagedFields(nil)
+			found = append(found, item.(P))
+			return nil
+		})
+		if next = page.GetContinue(); err != nil || next == "" {
+			return found, err
+		}
+	}
+}
+
+func explain(err error) error {
+	if meta.IsNoMatchError(err) {
+		return fmt.Errorf("%w; are KubeVirt and gpuberth installed in this cluster?", err)
+	}
+	return err
+}
+
+// Reading fills a snapshot, kind by kind. After an error it reads no more.
+type Reading struct {
+	*model.Snapshot
+	Cluster *Cluster
+	Err     error
+}
+
+// Read lists a type into a snapshot, and returns the objects. Classes and namespaces are costly to add late, so read them first.
+func Read[T any, P object[T]](ctx context.Context, r *Reading) []P {
+	if r.Err != nil {
+		return nil
+	}
+	found, err := List[T, P](ctx, r.Cluster)
+	for _, obj := range found {
+		r.Set(obj)
+	}
+	r.Err = err
+	return found
+}

@@ -1,0 +1,82 @@
+package live
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/pflag"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	appsv1 "k8s.io/api/apps/v1"
+
+	"github.com/gpuberth/gpuberth/model"
+)
+
+// The names that the chart fixes.
+const (
+	// BinderName is the Deployment's and the Lease's.
+	BinderName   = "gpuberth-binder"
+	AgentName    = "gpuberth-agent"
+	WebhooksName = "gpuberth"
+)
+
+// Workload returns the chart's Deployment or DaemonSet, from whichever namespace, or nil.
+// Its name is not enough, since a tenant may give one of its own any name and any labels:
+// only the namespace that serves the webhooks counts.
+func Workload[T any, P object[T]](ctx context.Context, c *Cluster, name string) (P, error) {
+	namespace, err := c.Home(ctx)
+	if namespace == "" {
+		return nil, err
+	}
+	return Get[T, P](ctx, c, namespace, name)
+}
+
+// Home returns the namespace in which gpuberth is installed, or "" if it has no webhooks.
+func (c *Cluster) Home(ctx context.Context) (string, error) {
+	config, err := Get[admissionv1.MutatingWebhookConfiguration](ctx, c, "", WebhooksName)
+	if config == nil || len(config.Webhooks) == 0 || config.Webhooks[0].ClientConfig.Service == nil {
+		return "", err
+	}
+	return config.Webhooks[0].ClientConfig.Service.Namespace, nil
+}
+
+// Settings are the binder's flags that bear on the plugin's answers.
+type Settings struct {
+	model.Options
+	KubeVirtUser string
+}
+
+// SettingsOf reads them from the binder's Deployment. Without one, they are the defaults.
+func SettingsOf(deployment *appsv1.Deployment) (Settings, error) {
+	s := Settings{Options: model.DefaultOptions()}
+	if deployment == nil {
+		return s, nil
+	}
+	flags := pflag.NewFlagSet(BinderName, pflag.ContinueOnError)
+	flags.ParseErrorsAllowlist.UnknownFlags = true
+	flags.StringVar(&s.KubeVirtUser, "kubevirt-user", "", "")
+	flags.StringVar(&s.TenantPrefix, "tenant-prefix", "", "")
+	flags.DurationVar(&s.LossGrace, "loss-grace", s.LossGrace, "")
+	flags.DurationVar(&s.StartGrace, "start-grace", s.StartGrace, "")
+	flags.DurationVar(&s.ScheduleGrace, "schedule-grace", s.ScheduleGrace, "")
+	flags.BoolVar(&s.ManagePermittedHostDevices, "manage-permitted-host-devices", s.ManagePermittedHostDevices, "")
+	for _, container := range deployment.Spec.Template.Spec.Containers {
+		if container.Name != "binder" {
+			continue
+		}
+		if err := flags.Parse(slices.Concat(container.Command, container.Args)); err != nil {
+			return s, fmt.Errorf("reading the flags of the Deployment %s/%s: %w", deployment.Namespace, deployment.Name, err)
+		}
+	}
+	return s, nil
+}
+
+// Settings returns the binder's, and whether they could be read. A prefix that is given overrides the binder's.
+func (c *Cluster) Settings(ctx context.Context, tenantPrefix *string) (_ Settings, known bool) {
+	deployment, _ := Workload[appsv1.Deployment](ctx, c, BinderName) // Tenants may not read it, and the binder may run without one.
+	s, err := SettingsOf(deployment)
+	if tenantPrefix != nil {
+		s.TenantPrefix = *tenantPrefix
+	}
+	return s, tenantPrefix != nil || deployment != nil && err == nil
+}

@@ -1,0 +1,41 @@
+package live
+
+import (
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+)
+
+// Cordoned reports whether an operator has taken a unit out of service. Its reason may be an earlier fault's.
+func Cordoned(node *v1alpha1.GPUNode, u *v1alpha1.Unit) bool {
+	return u.Reason == "Cordoned" || slices.ContainsFunc(node.Spec.Cordoned, func(id string) bool {
+		return strings.EqualFold(id, u.ID) || strings.EqualFold(id, u.Card)
+	})
+}
+
+// Inactive reports whether the agent lists a function only to explain it: a card whose vGPUs stand
+// in its place, a virtual function that has no vGPU yet, or the host's console. None is a fault.
+func Inactive(u *v1alpha1.Unit) bool {
+	return u.Reason == "HostsVGPUs" || u.Reason == "NoVGPUType" || u.Class == "" && strings.Contains(u.Message, "the host's console")
+}
+
+// Ready reports whether a node's kubelet is.
+func Ready(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+	})
+}
+
+// Allocatable returns how many of a resource a node offers.
+func Allocatable(node *corev1.Node, name corev1.ResourceName) int64 {
+	quantity := node.Status.Allocatable[name]
+	return quantity.Value()
+}
+
+// ServedByAnother reports whether a node offers a class that leaves its units to another device plugin.
+func ServedByAnother(node *corev1.Node, classes []*v1alpha1.GPUClass) bool {
+	return slices.ContainsFunc(classes, func(c *v1alpha1.GPUClass) bool { return c.Spec.Match == nil && Allocatable(node, c.Resource()) > 0 })
+}

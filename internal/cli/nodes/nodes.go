@@ -1,0 +1,189 @@
+// Package nodes shows every unit of every node. The agent knows which units are in use or out of
+// service. A hold is a count and names no card, so the idle ones are divided by count alone.
+package nodes
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/internal/cli/display"
+	"github.com/gpuberth/gpuberth/internal/cli/live"
+	"github.com/gpuberth/gpuberth/model"
+)
+
+// Report has the nodes that have GPUs, by name.
+type Report struct {
+	Nodes []Node `json:"nodes"`
+	// Wide lists the idle and inactive units too.
+	Wide bool `json:"-"`
+}
+
+// Node is one node's units.
+type Node struct {
+	Name string `json:"name"`
+	// Status is Ready, NotReady, Cordoned or Gone.
+	Status string `json:"status"`
+	// Classes come by name, and last, with no name, the units that have no class.
+	Classes []Class `json:"classes"`
+}
+
+// Class is what a node has of one class.
+type Class struct {
+	Name   string          `json:"name"`
+	Counts map[State]int64 `json:"counts"`
+	Units  []Unit          `json:"units"`
+	// Holds are the devices that have idle units here.
+	Holds []Hold `json:"holds"`
+	// Message explains the units that are Unavailable, and holds for which there are none.
+	Message string `json:"message,omitempty"`
+}
+
+// Unit is one card or vGPU.
+type Unit struct {
+	// ID is empty if another device plugin offers the unit.
+	ID      string `json:"id"`
+	Card    string `json:"card,omitempty"`
+	Model   string `json:"model,omitempty"`
+	Profile string `json:"profile,omitempty"`
+	State   State  `json:"state"`
+	UsedBy  *User  `json:"usedBy,omitempty"`
+	Reason  string `json:"reason,omitempty"`
+	Message string `json:"message,omitempty"`
+}
+
+// User is a pod, with its VM's name if it is a launcher.
+type User struct {
+	Namespace string `json:"namespace"`
+	Pod       string `json:"pod"`
+	VM        string `json:"vm,omitempty"`
+}
+
+// Hold is a device's claim to some idle units.
+type Hold struct {
+	Namespace string `json:"namespace"`
+	Device    string `json:"device"`
+	Count     int64  `json:"count"`
+	// VM is the one that owns the device, or is starting on it.
+	VM string `json:"vm,omitempty"`
+}
+
+// site is what the cluster has on one node.
+type site struct {
+	name      string
+	node      *corev1.Node
+	inventory *v1alpha1.GPUNode
+	devices   []*v1alpha1.GPUDevice
+	pods      map[types.NamespacedName]*corev1.Pod
+}
+
+// Read returns the named nodes, or with no names all that have GPUs.
+func Read(ctx context.Context, c *live.Cluster, names []string) (*Report, error) {
+	reading := &live.Reading{Snapshot: model.New(model.DefaultOptions()), Cluster: c}
+	sites := map[string]*site{}
+	at := func(name string) *site {
+		if sites[name] == nil {
+			sites[name] = &site{name: name, inventory: &v1alpha1.GPUNode{}, pods: map[types.NamespacedName]*corev1.Pod{}}
+		}
+		return sites[name]
+	}
+	classes := live.Read[v1alpha1.GPUClass](ctx, reading)
+	for _, inventory := range live.Read[v1alpha1.GPUNode](ctx, reading) {
+		at(inventory.Name).inventory = inventory
+	}
+	for _, node := range live.Read[corev1.Node](ctx, reading) {
+		at(node.Name).node = node
+	}
+	for _, d := range live.Read[v1alpha1.GPUDevice](ctx, reading) {
+		if d.Status.Phase == v1alpha1.PhaseBound || d.Status.Phase == v1alpha1.PhaseAttached {
+			at(d.Status.NodeName).devices = append(at(d.Status.NodeName).devices, d)
+		}
+	}
+	for _, pod := range live.Read[corev1.Pod](ctx, reading) {
+		if s := sites[pod.Spec.NodeName]; s != nil {
+			s.pods[types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}] = pod
+		}
+	}
+	if reading.Err != nil {
+		return nil, fmt.Errorf("reading the whole cluster, as an operator can: %w", reading.Err)
+	}
+
+	report := &Report{Nodes: []Node{}}
+	for _, name := range names {
+		if sites[name] == nil {
+			return nil, fmt.Errorf("there is no node %q; the nodes are %s", name, display.Some(slices.Sorted(maps.Keys(sites))))
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(sites)) {
+		if len(names) > 0 && !slices.Contains(names, name) {
+			continue
+		}
+		if node := sites[name].describe(reading.Snapshot, classes); len(node.Classes)+len(names) > 0 {
+			report.Nodes = append(report.Nodes, node)
+		}
+	}
+	return report, nil
+}
+
+func (s *site) describe(snapshot *model.Snapshot, classes []*v1alpha1.GPUClass) Node {
+	byClass := map[string][]Unit{}
+	for _, u := range s.inventory.Status.Units {
+		unit := Unit{ID: u.ID, Card: u.Card, Model: cmp.Or(u.Model, u.PCIID), Profile: u.Profile, State: stateOf(s.inventory, &u), Reason: u.Reason, Message: u.Message}
+		if u.UsedBy != nil {
+			unit.UsedBy = s.user(types.NamespacedName{Namespace: u.UsedBy.Namespace, Name: u.UsedBy.Pod})
+		}
+		byClass[u.Class] = append(byClass[u.Class], unit)
+	}
+	for _, class := range classes {
+		if class.Spec.Match == nil && snapshot.Serves(s.name, class.Name) {
+			if units := s.foreignUnits(class.Resource()); len(units) > 0 {
+				byClass[class.Name] = units
+			}
+		}
+	}
+	for _, d := range s.devices {
+		if byClass[d.Spec.ClassName] == nil {
+			byClass[d.Spec.ClassName] = []Unit{}
+		}
+	}
+	node := Node{Name: s.name, Status: s.status(), Classes: []Class{}}
+	for _, name := range slices.Sorted(maps.Keys(byClass)) {
+		node.Classes = append(node.Classes, s.divide(name, byClass[name], snapshot.FreeOnNode(s.name, name)))
+	}
+	if len(node.Classes) > 0 && node.Classes[0].Name == "" {
+		node.Classes = append(node.Classes[1:], node.Classes[0])
+	}
+	return node
+}
+
+func (s *site) user(pod types.NamespacedName) *User {
+	user := &User{Namespace: pod.Namespace, Pod: pod.Name}
+	if s.pods[pod] != nil {
+		if owner := metav1.GetControllerOf(s.pods[pod]); owner != nil && owner.Kind == virtv1.VirtualMachineInstanceGroupVersionKind.Kind {
+			user.VM = owner.Name
+		}
+	}
+	return user
+}
+
+const ready = "Ready"
+
+func (s *site) status() string {
+	switch {
+	case s.node == nil:
+		return "Gone"
+	case !live.Ready(s.node):
+		return "NotReady"
+	case s.node.Spec.Unschedulable:
+		return "Cordoned"
+	}
+	return ready
+}

@@ -1,0 +1,128 @@
+// Package outcome shows a plan's outcome to people.
+package outcome
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/gpuberth/gpuberth/internal/cli/display"
+	"github.com/gpuberth/gpuberth/internal/plan"
+)
+
+// Report is an outcome that can be drawn.
+type Report struct {
+	*plan.Outcome
+}
+
+// Narrow keeps one namespace's part.
+func (o Report) Narrow(namespace string) {
+	elsewhere := func(d plan.Device) bool { return d.Namespace != namespace }
+	o.Devices, o.Deleted = slices.DeleteFunc(o.Devices, elsewhere), slices.DeleteFunc(o.Deleted, elsewhere)
+	o.Starts = slices.DeleteFunc(o.Starts, func(s plan.Start) bool { return s.Namespace != namespace })
+	o.Evictions = slices.DeleteFunc(o.Evictions, func(e plan.Eviction) bool { return e.Namespace != namespace })
+}
+
+func nameOf(start plan.Start) string {
+	if start.Kind == "Pod" {
+		return "pod/" + start.Name
+	}
+	return "vmi/" + start.Name
+}
+
+func stateOf(start plan.Start) string {
+	switch {
+	case start.Refused:
+		return "Refused"
+	case start.Reason != "":
+		return "Waiting"
+	}
+	return "Starting"
+}
+
+// DrawUnshown gives the reasons that JSON has no key for: those that are on no device.
+func (o Report) DrawUnshown(page *display.Page) {
+	shown := sets.Set[[3]string]{}
+	for _, d := range o.Devices {
+		shown.Insert([3]string{d.Namespace, d.Reason, d.Message})
+	}
+	for _, start := range o.Starts {
+		if start.Refused || start.Reason != "" && !shown.Has([3]string{start.Namespace, start.Reason, start.Message}) {
+			page.Line(fmt.Sprintf("%s: %s in %s: %s: %s", strings.ToLower(stateOf(start)), nameOf(start), start.Namespace, start.Reason, start.Message))
+		}
+	}
+}
+
+// table has its messages below it, where their length does no harm.
+type table struct {
+	header   string
+	rows     []display.Row
+	messages []string
+}
+
+func (t *table) add(subject, message string, cells ...any) {
+	t.rows = append(t.rows, display.Dashed(cells...))
+	if message != "" {
+		t.messages = append(t.messages, subject+": "+message)
+	}
+}
+
+// Draw shows a table for each list that is not empty.
+func (o Report) Draw(page *display.Page) {
+	devices := table{header: "NAMESPACE DEVICE CLASS COUNT PHASE NODE VMI REASON WAS"}
+	shown := sets.Set[[2]string]{}
+	for _, d := range o.Devices {
+		devices.add(d.Namespace+"/"+d.Name, d.Message, d.Namespace, d.Name, d.Class, d.Count, d.Phase, d.NodeName, d.VMI, d.Reason, change(d))
+		shown.Insert([2]string{d.Namespace, d.Message})
+	}
+	for _, d := range o.Deleted {
+		devices.add("", "", d.Namespace, d.Name, d.Class, d.Count, "(deleted)", "", "", "", place(d))
+	}
+	starts := table{header: "NAMESPACE START STATE NODE REASON"}
+	for _, s := range o.Starts {
+		if !s.Refused && shown.Has([2]string{s.Namespace, s.Message}) {
+			s.Message = ""
+		}
+		starts.add(s.Namespace+"/"+s.Name, s.Message, s.Namespace, nameOf(s), stateOf(s), s.NodeName, s.Reason)
+	}
+	evictions := table{header: "NAMESPACE EVICTED"}
+	for _, e := range o.Evictions {
+		evictions.add("", "", e.Namespace, "vmi/"+e.Name)
+	}
+	classes := table{header: "CLASS FREE MAX-PER-NODE REASON"}
+	for _, c := range o.Classes {
+		classes.add(c.Name, c.Message, c.Name, c.Free, c.MaxFreePerNode, c.Reason)
+	}
+
+	tables := slices.DeleteFunc([]table{devices, starts, evictions, classes}, func(t table) bool { return len(t.rows) == 0 })
+	if len(tables) == 0 {
+		page.Line("Nothing to plan: no classes, no devices and no VM that asks for one.")
+	}
+	for _, t := range tables {
+		page.Gap()
+		page.Table("", append([]display.Row{display.Header(t.header)}, t.rows...))
+		for _, message := range t.messages {
+			page.Line("  ", message)
+		}
+	}
+}
+
+func place(d plan.Device) string {
+	if d.NodeName == "" {
+		return string(d.Phase)
+	}
+	return string(d.Phase) + " on " + d.NodeName
+}
+
+// change says what a device was before, if the plan changes it.
+func change(d plan.Device) string {
+	switch {
+	case d.Was == nil:
+		return "(new)"
+	case place(*d.Was) == place(d) && d.Was.VMI == d.VMI:
+		return ""
+	}
+	return place(*d.Was)
+}

@@ -1,0 +1,160 @@
+// Package suggest writes the GPUClasses that would put unmatched, usable units to use.
+package suggest
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/internal/cli/display"
+	"github.com/gpuberth/gpuberth/internal/cli/live"
+	"github.com/gpuberth/gpuberth/naming"
+)
+
+// Report is a List that kubectl can apply.
+type Report struct {
+	APIVersion string       `json:"apiVersion"`
+	Kind       string       `json:"kind"`
+	Items      []Suggestion `json:"items"`
+	Notes      []string     `json:"-"`
+}
+
+// Suggestion is a GPUClass's manifest.
+type Suggestion struct {
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+	Metadata   struct {
+		Name string `json:"name"`
+	} `json:"metadata"`
+	Spec v1alpha1.GPUClassSpec `json:"spec"`
+
+	comments []string
+}
+
+// kind is what makes units interchangeable. Two cards of one name can differ in memory, so PCI IDs are never merged.
+type kind struct {
+	mode           v1alpha1.Mode
+	pciID, profile string // one of the two; the profile is in lower case
+}
+
+func kindOf(u *v1alpha1.Unit) kind {
+	switch {
+	case u.Type == v1alpha1.UnitPassthrough:
+		return kind{mode: v1alpha1.ModePassthrough, pciID: u.PCIID}
+	case u.Profile != "":
+		return kind{mode: v1alpha1.ModeVGPU, profile: strings.ToLower(u.Profile)}
+	}
+	return kind{mode: v1alpha1.ModeVGPU, pciID: u.PCIID}
+}
+
+// group is the unmatched units of one kind.
+type group struct {
+	kind
+	units []v1alpha1.Unit
+	nodes []*corev1.Node
+}
+
+// Read looks at every node's inventory.
+func Read(ctx context.Context, c *live.Cluster) (*Report, error) {
+	classes, classesErr := live.List[v1alpha1.GPUClass](ctx, c)
+	inventories, inventoriesErr := live.List[v1alpha1.GPUNode](ctx, c)
+	nodes, nodesErr := live.List[corev1.Node](ctx, c)
+	if err := cmp.Or(classesErr, inventoriesErr, nodesErr); err != nil {
+		return nil, err
+	}
+	return propose(classes, inventories, nodes), nil
+}
+
+func propose(classes []*v1alpha1.GPUClass, inventories []*v1alpha1.GPUNode, nodes []*corev1.Node) *Report {
+	report := &Report{APIVersion: "v1", Kind: "List", Items: []Suggestion{}}
+	groups := report.gather(classes, inventories, nodes)
+	for i, name := range chooseNames(groups, classes) {
+		report.Items = append(report.Items, groups[i].suggestion(name, classes, nodes))
+	}
+	slices.SortFunc(report.Items, func(a, b Suggestion) int { return cmp.Compare(a.Metadata.Name, b.Metadata.Name) })
+	switch {
+	case len(inventories) == 0:
+		report.Notes = append(report.Notes, "nothing to suggest: no node reports a GPU; the agents may still be starting, or `kubectl gpuberth doctor` may say why")
+	case len(groups) == 0:
+		report.Notes = append(report.Notes, "nothing to suggest: no usable unit lacks a class")
+	}
+	return report
+}
+
+// gather returns the groups in a fixed order, and notes what it leaves out.
+func (r *Report) gather(classes []*v1alpha1.GPUClass, inventories []*v1alpha1.GPUNode, nodes []*corev1.Node) []*group {
+	nodeByName, groups := map[string]*corev1.Node{}, map[kind]*group{}
+	for _, node := range nodes {
+		nodeByName[node.Name] = node
+	}
+	unusable, foreign := 0, sets.Set[string]{}
+	for _, inventory := range inventories {
+		node := nodeByName[inventory.Name]
+		for _, u := range inventory.Status.Units {
+			switch k := kindOf(&u); {
+			case node == nil || u.Class != "" || live.Inactive(&u) || k.pciID+k.profile == "":
+			case !u.Healthy:
+				unusable++
+			case slices.ContainsFunc(classes, func(c *v1alpha1.GPUClass) bool { return matches(c, &u) && selects(c, node) }):
+				// The agent has yet to see that class.
+			default:
+				if groups[k] == nil {
+					groups[k] = &group{kind: k}
+				}
+				g := groups[k]
+				if g.units = append(g.units, u); !slices.Contains(g.nodes, node) {
+					g.nodes = append(g.nodes, node)
+				}
+				if u.UsedBy != nil || live.ServedByAnother(node, classes) {
+					foreign.Insert(node.Name)
+				}
+			}
+		}
+	}
+	if unusable > 0 {
+		r.Notes = append(r.Notes, fmt.Sprintf("left out %s that cannot be given to a VM; `kubectl gpuberth nodes` says why", display.Count(unusable, "unit")))
+	}
+	if len(foreign) > 0 {
+		r.Notes = append(r.Notes, fmt.Sprintf("another device plugin gives out GPUs on %s, and the agent withholds those that it has; "+
+			"to take over under running VMs, give the class that plugin's resourceName", display.Some(sets.List(foreign))))
+	}
+	return slices.SortedFunc(maps.Values(groups), func(a, b *group) int {
+		return cmp.Or(cmp.Compare(a.mode, b.mode), cmp.Compare(a.profile, b.profile), cmp.Compare(a.pciID, b.pciID))
+	})
+}
+
+func matches(c *v1alpha1.GPUClass, u *v1alpha1.Unit) bool {
+	admits := func(list []string, value string) bool {
+		return len(list) == 0 || slices.ContainsFunc(list, func(item string) bool { return strings.EqualFold(naming.Profile(item), value) })
+	}
+	return c.Spec.Match != nil && c.Spec.Mode == kindOf(u).mode && admits(c.Spec.Match.PCIIDs, u.PCIID) && admits(c.Spec.Match.Profiles, u.Profile)
+}
+
+func selects(c *v1alpha1.GPUClass, node *corev1.Node) bool {
+	return labels.SelectorFromValidatedSet(c.Spec.NodeSelector).Matches(labels.Set(node.Labels))
+}
+
+// Manifests returns the classes as YAML documents, each below its comments.
+func (r *Report) Manifests() (string, error) {
+	documents := make([]string, len(r.Items))
+	for i, item := range r.Items {
+		manifest, err := display.YAML(item)
+		if err != nil {
+			return "", err
+		}
+		var comments display.Page
+		for _, comment := range item.comments {
+			comments.Line("# ", comment)
+		}
+		documents[i] = comments.String() + manifest
+	}
+	return strings.Join(documents, "---\n"), nil
+}

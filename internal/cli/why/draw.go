@@ -1,0 +1,83 @@
+package why
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/internal/cli/display"
+	"github.com/gpuberth/gpuberth/internal/cli/live"
+	"github.com/gpuberth/gpuberth/model"
+)
+
+const (
+	seeClasses = "`kubectl gpuberth classes` shows what you can order now."
+	seeDoctor  = "An operator can find the cause with `kubectl gpuberth doctor`."
+)
+
+// lookFurther says where to learn more. The way out is in the binder's message, so a reason needs no entry here.
+var lookFurther = map[model.Reason]string{
+	model.ClassNotFound:    seeClasses,
+	model.NoCapacity:       seeClasses,
+	model.OverMaxPerVM:     seeClasses,
+	model.NotEntitled:      seeClasses,
+	model.OverBudget:       "`kubectl gpuberth budget` shows your limits, and `kubectl get gpudevices` what uses them here.",
+	model.ClassNotReady:    seeDoctor,
+	live.BinderUnavailable: seeDoctor,
+	undecided:              "That takes a moment. If it lasts, the binder may have no leader. " + seeDoctor,
+}
+
+func (q *inquiry) advise() {
+	_, known := lookFurther[q.Reason]
+	switch {
+	case q.Reason == undecided || q.Reason == backingOff:
+	case q.State == Waiting:
+		q.Next = append(q.Next, "It goes ahead by itself when that clears.")
+	case q.State == State(v1alpha1.PhasePending) || q.State == State(v1alpha1.PhaseLost):
+		q.Next = append(q.Next, "It binds by itself when that clears.")
+	}
+	if known {
+		q.Next = append(q.Next, lookFurther[q.Reason])
+	}
+}
+
+// retry gives the command that ends KubeVirt's back-off. Any change to the object does, so the value is new each time.
+func (q *inquiry) retry(kind Kind, name string) {
+	when := "Once that is mended, KubeVirt"
+	if q.Reason == backingOff || q.Reason == "" {
+		when = "KubeVirt"
+	}
+	q.Next = append(q.Next, fmt.Sprintf("%s may take up to 17 minutes to try again. To try at once: kubectl annotate %s %s -n %s --overwrite retry=%d",
+		when, kind.Short, name, q.Namespace, time.Now().Unix()))
+}
+
+// Draw shows the verdict in a line, and the rest below it.
+func (a *Answer) Draw(page *display.Page) {
+	colour, reason := display.Green, ""
+	if a.Reason != "" {
+		colour, reason = display.Yellow, ": "+string(a.Reason)
+	}
+	if slices.Contains([]State{Refused, Failed}, a.State) {
+		colour = display.Red
+	}
+	page.Line(display.Bold.Of(a.short+"/"+a.Name), " in ", a.Namespace, " is ", colour.Of(string(a.State)+reason))
+	page.Line("  ", a.Message)
+	for _, note := range a.Notes {
+		page.Line("  note: ", note)
+	}
+	if len(a.Devices) > 0 {
+		rows := []display.Row{display.Header("DEVICE CLASS COUNT PHASE NODE VMI")}
+		for _, d := range a.Devices {
+			rows = append(rows, display.Dashed(d.Name, d.Class, d.Count, d.Phase, d.NodeName, d.VMI))
+		}
+		page.Gap()
+		page.Table("  ", rows)
+	}
+	if len(a.Next) > 0 {
+		page.Gap()
+	}
+	for _, step := range a.Next {
+		page.Line(step)
+	}
+}

@@ -1,0 +1,140 @@
+package why
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+	virtv1 "kubevirt.io/api/core/v1"
+	instancetypev1 "kubevirt.io/api/instancetype/v1beta1"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/internal/cli/live"
+	"github.com/gpuberth/gpuberth/model"
+)
+
+// forecast is what a VM's start would meet now.
+type forecast struct {
+	// asked is true if admission has answered, and unsure if not all the rest could be asked.
+	asked, unsure bool
+	refusal, wait *model.Refusal
+	refs          []reference
+	// held is true if it needs no unit that it does not have.
+	held bool
+}
+
+// forecast replays a start as dry runs. KubeVirt's record of a refusal will not do: it keeps only the first.
+func (q *inquiry) forecast(ctx context.Context, vm *virtv1.VirtualMachine) (f forecast) {
+	devices, err := q.gpusOf(ctx, vm)
+	if err != nil {
+		q.note("its GPUs are unknown, since its instance type cannot be read: %v", err)
+		return f
+	}
+	// As its owner, the VM gets credit for what it holds. A VMI does not block its deletion, which would take more rights.
+	owner := metav1.OwnerReference{APIVersion: vmKind.APIVersion(), Kind: vmKind.Name, Name: vm.Name, UID: vm.UID, Controller: new(true)}
+	verdict, annotations := q.cluster.TryStart(ctx, metav1.ObjectMeta{Namespace: vm.Namespace, Name: vm.Name, OwnerReferences: []metav1.OwnerReference{owner}}, devices)
+	if verdict.Err != nil {
+		q.cannotAsk(verdict.Err)
+		return f
+	}
+	f.asked, f.refusal, f.refs = true, verdict.Refusal, referencesIn(annotations)
+	if f.refusal != nil || len(f.refs) == 0 {
+		return f
+	}
+	for _, warning := range q.cluster.TryVM(ctx, vm).Warnings {
+		switch warning.Reason {
+		case model.InvalidRequest:
+			q.note("%s", warning.Message) // Admission has passed it, so this is about an annotation.
+		case model.OverBudget, model.RawQuota, model.BadTenantTree:
+			f.wait = warning
+		}
+	}
+	q.forecastDevices(ctx, vm, &f)
+	return f
+}
+
+func (q *inquiry) forecastDevices(ctx context.Context, vm *virtv1.VirtualMachine, f *forecast) {
+	spare := q.templatesOf(vm.UID)
+	var orders []reference
+	for _, ref := range f.refs {
+		d := q.deviceNamed(ref.Device)
+		same := func(d *v1alpha1.GPUDevice) bool {
+			return d.Spec.ClassName == ref.Class && ptr.Deref(d.Spec.Count, 1) == ref.Count
+		}
+		if i := slices.IndexFunc(spare, same); d == nil && i >= 0 {
+			d = spare[i]
+			spare = slices.Delete(spare, i, i+1)
+		}
+		if d == nil {
+			orders = append(orders, ref)
+			continue
+		}
+		q.show(d)
+		if to := d.Status.AttachedTo; to != nil && to.Name != vm.Name {
+			f.wait = cmp.Or(f.wait, because(model.DeviceInUse, "the GPUDevice %s is attached to the VMI %s; stop that one, or wait until it has ended", d.Name, to.Name))
+		}
+		f.wait = cmp.Or(f.wait, falseCondition(d.Status.Conditions, v1alpha1.ConditionReady))
+		if trouble := falseCondition(d.Status.Conditions, v1alpha1.ConditionNodeAvailable); trouble != nil {
+			f.wait = cmp.Or(f.wait, because(model.NodeUnavailable, "%s, and holds the GPUDevice %s; the VM starts when that is mended or its GPUs move", trouble.Message, d.Name))
+		}
+	}
+	f.held = len(orders) == 0
+	for _, order := range orders {
+		switch verdict := q.cluster.TryOrder(ctx, q.Namespace, order.Class, order.Count); {
+		case verdict.Err != nil:
+			f.unsure = true
+			q.cannotAsk(verdict.Err)
+		case len(spare) > 0 && (verdict.Is(model.NoCapacity) || verdict.Is(model.OverBudget)):
+			// An order is judged beside what the VM holds, and its start would be judged in place of that.
+			if f.unsure = true; verdict.Is(model.NoCapacity) {
+				q.note("it asks for other GPUs than it holds, and would wait unless giving those up makes room: %s", verdict.Refusal.Message)
+			}
+		default:
+			f.wait = cmp.Or(f.wait, verdict.Refusal)
+		}
+	}
+	if len(orders) > 0 && len(f.refs) > 1 && f.wait == nil {
+		q.note("each class was tried by itself, and a start needs them all on one node")
+	}
+}
+
+func (q *inquiry) cannotAsk(err error) {
+	if apierrors.IsForbidden(err) && strings.Contains(err.Error(), "cannot create") {
+		q.note("what a start would meet now is unknown: asking is a dry run, which takes the rights of the role edit")
+	} else {
+		q.note("what a start would meet now is unknown: %v", err)
+	}
+}
+
+// gpusOf returns the entries of a VM's template, with its instance type's.
+func (q *inquiry) gpusOf(ctx context.Context, vm *virtv1.VirtualMachine) (devices virtv1.Devices, err error) {
+	if vm.Spec.Template != nil {
+		devices = vm.Spec.Template.Spec.Domain.Devices
+	}
+	matcher := vm.Spec.Instancetype
+	if matcher == nil {
+		return devices, nil
+	}
+	var spec *instancetypev1.VirtualMachineInstancetypeSpec
+	if strings.HasPrefix(strings.ToLower(matcher.Kind), "virtualmachineinstancetype") {
+		var found *instancetypev1.VirtualMachineInstancetype
+		if found, err = live.Get[instancetypev1.VirtualMachineInstancetype](ctx, q.cluster, vm.Namespace, matcher.Name); found != nil {
+			spec = &found.Spec
+		}
+	} else {
+		var found *instancetypev1.VirtualMachineClusterInstancetype
+		if found, err = live.Get[instancetypev1.VirtualMachineClusterInstancetype](ctx, q.cluster, "", matcher.Name); found != nil {
+			spec = &found.Spec
+		}
+	}
+	if spec == nil {
+		return devices, cmp.Or(err, fmt.Errorf("there is none named %q", matcher.Name))
+	}
+	devices.GPUs, devices.HostDevices = slices.Concat(devices.GPUs, spec.GPUs), slices.Concat(devices.HostDevices, spec.HostDevices)
+	return devices, nil
+}

@@ -1,0 +1,118 @@
+package why
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/gpuberth/gpuberth/internal/cli/live"
+	"github.com/gpuberth/gpuberth/model"
+	"github.com/gpuberth/gpuberth/naming"
+)
+
+// writeFailed is the reason of the binder's events about a write that it cannot make.
+const writeFailed = "WriteFailed"
+
+func (q *inquiry) withPod(ctx context.Context, pod *corev1.Pod, s start) error {
+	switch pin := pod.Annotations[naming.NodeAnnotation]; {
+	case pod.Status.Phase == corev1.PodFailed:
+		q.is(Failed, cmp.Or(podFailure(pod), because("PodFailed", "the pod %s has failed", pod.Name)))
+	case pod.Status.Phase == corev1.PodSucceeded:
+		q.fine(Stopped, "the pod %s has finished", pod.Name)
+	case pod.DeletionTimestamp != nil:
+		q.fine(Stopping, "the pod %s is being deleted", pod.Name)
+	case slices.Contains(pod.Spec.SchedulingGates, corev1.PodSchedulingGate{Name: naming.Gate}):
+		return q.atGate(ctx, pod, s)
+	case pod.Status.Phase == corev1.PodRunning:
+		q.running(s, pod.Spec.NodeName)
+	case pod.Spec.NodeName != "":
+		q.fine(Starting, "the pod %s has its place on node %s, and waits for nothing of gpuberth's", pod.Name, pod.Spec.NodeName)
+		q.Next = append(q.Next, "If this lasts, see: kubectl describe pod "+pod.Name+" -n "+pod.Namespace)
+	case pin != "":
+		return q.pinned(ctx, pod, s, pin)
+	default:
+		q.is(Waiting, because("NotScheduled", "the pod %s is not at gpuberth's gate, so it is the scheduler's alone to place: %s",
+			pod.Name, cmp.Or(schedulerSays(pod), "that has not looked at it yet")))
+	}
+	return nil
+}
+
+// atGate prefers conditions: their numbers are kept current, and they never expire.
+func (q *inquiry) atGate(ctx context.Context, pod *corev1.Pod, s start) error {
+	told, failure, err := q.events(ctx, s.subject, pod.CreationTimestamp.Time)
+	if err != nil {
+		return err
+	}
+	// A named device speaks of the oldest VM that waits for it, which may be another.
+	shared := startRefusal(s.named)
+	if shared != nil && told != nil && shared.Reason != told.Reason {
+		shared = nil
+	}
+	var gone *model.Refusal
+	class := "any"
+	for _, ref := range s.refs {
+		if class = ref.Class; ref.Device != "" && q.deviceNamed(ref.Device) == nil {
+			gone = because(model.DeviceNotFound, "the GPUDevice %s, with %d of class %s, has been deleted; create it again, or restart the VM with other GPUs", ref.Device, ref.Count, ref.Class)
+		}
+	}
+	refusal := cmp.Or(startRefusal(s.templates), gone, shared, told, failure,
+		because(undecided, "the pod %s is at gpuberth's gate, and there is no word from the binder: it has not looked yet, or its event has expired", pod.Name))
+	if failure != nil && refusal != failure {
+		q.note("%s", failure)
+	}
+	q.is(Waiting, refusal)
+	q.checkBinder(ctx, class)
+	return nil
+}
+
+func (q *inquiry) pinned(ctx context.Context, pod *corev1.Pod, s start, nodeName string) error {
+	pinnedAt, _ := time.Parse(time.RFC3339, pod.Annotations[naming.PinnedAtAnnotation])
+	// An event of the same second may be about the wait that the pin ended.
+	told, _, err := q.events(ctx, s.subject, pinnedAt.Add(time.Second))
+	switch said := schedulerSays(pod); {
+	case told != nil && told.Reason == model.NoFit && !pinnedAt.IsZero():
+		q.is(Waiting, told)
+	case said != "":
+		q.is(Waiting, because(model.NoFit, "the pod has its GPUs on node %s, and kube-scheduler refuses it there: %s; it waits for that node, or restart it to choose again", nodeName, said))
+	default:
+		q.fine(Starting, "the pod has its GPUs on node %s, and is with the scheduler %q", nodeName, pod.Spec.SchedulerName)
+	}
+	return err
+}
+
+func schedulerSays(pod *corev1.Pod) string {
+	for _, c := range pod.Status.Conditions {
+		// That reason lingers for a moment after the last gate has gone.
+		if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse && (c.Reason != corev1.PodReasonSchedulingGated || len(pod.Spec.SchedulingGates) > 0) {
+			return c.Message
+		}
+	}
+	return ""
+}
+
+// events returns the binder's latest word on a wait, and on a write that fails. A VM's events outlive each start, hence since.
+func (q *inquiry) events(ctx context.Context, subject types.UID, since time.Time) (told, failure *model.Refusal, _ error) {
+	events, err := live.List[corev1.Event](ctx, q.cluster, client.InNamespace(q.Namespace),
+		client.MatchingFields{"involvedObject.uid": string(subject), "source": live.BinderName, "type": corev1.EventTypeWarning})
+	slices.SortFunc(events, func(a, b *corev1.Event) int {
+		// Timestamps have whole seconds.
+		order, _ := resourceversion.CompareResourceVersion(a.ResourceVersion, b.ResourceVersion)
+		return cmp.Or(a.LastTimestamp.Compare(b.LastTimestamp.Time), order)
+	})
+	for _, event := range events {
+		switch refusal := because(model.Reason(event.Reason), "%s", event.Message); {
+		case event.LastTimestamp.Time.Before(since):
+		case event.Reason == writeFailed:
+			failure = refusal
+		default:
+			told = refusal
+		}
+	}
+	return told, failure, err
+}

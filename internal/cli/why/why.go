@@ -1,0 +1,178 @@
+// Package why says why a VM, a pod or a device waits, and what would let it start. It needs only
+// a tenant's rights. The reasons are the binder's: stored in conditions and events, or given in answer
+// to a dry run. This package picks the one that holds now, and reads nothing of another namespace.
+package why
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+	virtv1 "kubevirt.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/internal/cli/live"
+	"github.com/gpuberth/gpuberth/model"
+)
+
+// State is where a VM or a pod stands. A device's is its phase.
+type State string
+
+// The states.
+const (
+	Running  State = "Running"
+	Starting State = "Starting"
+	// Waiting ends by itself when the cause clears.
+	Waiting State = "Waiting"
+	// Refused is tried again by KubeVirt, less and less often.
+	Refused  State = "Refused"
+	Stopping State = "Stopping"
+	Stopped  State = "Stopped"
+	Failed   State = "Failed"
+)
+
+// The reasons that are not the model's.
+const (
+	// undecided is for what the binder has said nothing about.
+	undecided model.Reason = "Undecided"
+	// backingOff is for a VM that only KubeVirt's timer holds up.
+	backingOff model.Reason = "BackingOff"
+)
+
+// Answer is about one object.
+type Answer struct {
+	Kind      string `json:"kind"`
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	State     State  `json:"state"`
+	// Reason is empty if nothing is wrong. For a stopped VM it is what a start would meet now.
+	Reason  model.Reason `json:"reason"`
+	Message string       `json:"message"`
+	// Next is what happens, or what to do.
+	Next    []string `json:"next"`
+	Devices []Device `json:"devices"`
+	// Notes say what could not be known, and what else is amiss.
+	Notes []string `json:"notes"`
+
+	short string
+}
+
+// Device is one that the object has or needs.
+type Device struct {
+	Name     string         `json:"name"`
+	Class    string         `json:"class"`
+	Count    int32          `json:"count"`
+	Phase    v1alpha1.Phase `json:"phase"`
+	NodeName string         `json:"nodeName,omitempty"`
+	VMI      string         `json:"vmi,omitempty"`
+}
+
+// inquiry is one question, with the answer so far.
+type inquiry struct {
+	*Answer
+	cluster *live.Cluster
+	// devices are all of the namespace's.
+	devices []*v1alpha1.GPUDevice
+}
+
+var errAbsent = errors.New("no such object")
+
+// Explain answers for a target in a namespace.
+func Explain(ctx context.Context, c *live.Cluster, namespace string, target Target) (*Answer, error) {
+	devices, err := live.List[v1alpha1.GPUDevice](ctx, c, client.InNamespace(namespace))
+	if err != nil {
+		return nil, err
+	}
+	what := "VM, VMI, GPUDevice or pod"
+	for _, kind := range target.kinds {
+		q := &inquiry{cluster: c, devices: devices, Answer: &Answer{
+			Kind: kind.Name, short: kind.Short, Namespace: namespace, Name: target.name, Next: []string{}, Devices: []Device{}, Notes: []string{},
+		}}
+		switch kind {
+		case vmKind:
+			err = about[virtv1.VirtualMachine](ctx, q, q.vm)
+		case vmiKind:
+			err = about[virtv1.VirtualMachineInstance](ctx, q, q.vmi)
+		case deviceKind:
+			err = about[v1alpha1.GPUDevice](ctx, q, q.device)
+		case podKind:
+			err = about[corev1.Pod](ctx, q, q.pod)
+		}
+		if !errors.Is(err, errAbsent) {
+			q.advise()
+			return q.Answer, err
+		}
+		if len(target.kinds) == 1 {
+			what = kind.Name
+		}
+	}
+	return nil, fmt.Errorf("there is no %s %q in namespace %s", what, target.name, namespace)
+}
+
+func about[T any, P interface {
+	*T
+	client.Object
+}](ctx context.Context, q *inquiry, explain func(context.Context, P) error) error {
+	obj, err := live.Get[T, P](ctx, q.cluster, q.Namespace, q.Name)
+	if obj == nil {
+		return cmp.Or(err, errAbsent)
+	}
+	return explain(ctx, obj)
+}
+
+func because(reason model.Reason, format string, args ...any) *model.Refusal {
+	return &model.Refusal{Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
+// is gives the answer a state and a reason.
+func (q *inquiry) is(state State, refusal *model.Refusal) {
+	q.State, q.Reason, q.Message = state, refusal.Reason, refusal.Message
+}
+
+// fine gives it a state that needs no reason.
+func (q *inquiry) fine(state State, format string, args ...any) {
+	q.is(state, because("", format, args...))
+}
+
+func (q *inquiry) note(format string, args ...any) {
+	q.Notes = append(q.Notes, fmt.Sprintf(format, args...))
+}
+
+func (q *inquiry) show(devices ...*v1alpha1.GPUDevice) {
+	for _, d := range devices {
+		if !slices.ContainsFunc(q.Devices, func(shown Device) bool { return shown.Name == d.Name }) {
+			q.Devices = append(q.Devices, Device{
+				Name: d.Name, Class: d.Spec.ClassName, Count: ptr.Deref(d.Spec.Count, 1), Phase: d.Status.Phase,
+				NodeName: d.Status.NodeName, VMI: ptr.Deref(d.Status.AttachedTo, v1alpha1.Attachment{}).Name,
+			})
+		}
+	}
+}
+
+// checkBinder looks whether anyone is there to act on a wait. Only a dry run can tell a tenant.
+func (q *inquiry) checkBinder(ctx context.Context, class string) {
+	switch verdict := q.cluster.TryOrder(ctx, q.Namespace, class, 1); {
+	case !verdict.Is(live.BinderUnavailable):
+	case q.Reason == undecided:
+		q.is(q.State, verdict.Refusal)
+	default:
+		q.is(q.State, because(live.BinderUnavailable, "%s; nothing gets GPUs until it is back; its last word was %s: %s", verdict.Refusal.Message, q.Reason, q.Message))
+	}
+}
+
+// falseCondition returns the first of some conditions that is False, or nil.
+func falseCondition(conditions []metav1.Condition, types ...string) *model.Refusal {
+	for _, kind := range types {
+		if c := meta.FindStatusCondition(conditions, kind); c != nil && c.Status == metav1.ConditionFalse {
+			return &model.Refusal{Reason: model.Reason(c.Reason), Message: c.Message}
+		}
+	}
+	return nil
+}
