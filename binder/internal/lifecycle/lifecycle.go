@@ -37,10 +37,10 @@ const (
 )
 
 const (
-	// patience is how long a step is retried. It covers a pod's grace period, and
-	// the time that an API server takes to learn of a new role or a deleted policy.
+	// patience is how long a step may fail in the same way. It covers a pod's
+	// grace period, and the time that an API server takes to learn of a new role or a deleted policy.
 	patience   = time.Minute
-	retryEvery = 500 * time.Millisecond
+	retryEvery = time.Second
 	pageSize   = 500
 )
 
@@ -84,12 +84,15 @@ func run(ctx context.Context, steps ...step) error {
 	return nil
 }
 
-// retry puts no deadline on an attempt: on a large cluster one that is going well may take long.
+// retry gives up only on an error that persists: on a large cluster, a step that is going well may take long.
 func retry(ctx context.Context, try func(context.Context) error) error {
-	deadline := time.Now().Add(patience)
+	var deadline time.Time
 	var last error
 	err := wait.PollUntilContextCancel(ctx, retryEvery, true, func(ctx context.Context) (bool, error) {
-		last = try(ctx)
+		before := fmt.Sprint(last)
+		if last = try(ctx); fmt.Sprint(last) != before {
+			deadline = time.Now().Add(patience)
+		}
 		return last == nil || errors.As(last, &finalError{}) || time.Now().After(deadline), nil
 	})
 	return errors.Join(err, last)
