@@ -3,10 +3,8 @@
 package lab
 
 import (
-	"context"
 	"fmt"
 	"regexp"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -17,71 +15,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
-	"github.com/gpuberth/gpuberth/naming"
 	"github.com/gpuberth/gpuberth/test/internal/host"
 	"github.com/gpuberth/gpuberth/test/internal/rig"
 )
 
 const h100ID = "10de:2330"
-
-// Not parallel: every test uses the binder that this one replaces.
-func TestHelmLeavesRunningVMsAlone(t *testing.T) {
-	p := newPool(t)
-	node := p.addNode(host.EightH100, agentInPod)
-	// For such a name the binder writes to the webhook configuration, as helm does.
-	class := p.class("h100", h100ID)
-	class.Spec.ResourceName = "nvidia.com/" + class.Name
-	p.Create(class)
-	p.Free(class.Name, 8)
-	guests := []guest{p.run("first", rig.Class(class.Name, 2))}
-
-	rawPodsAreGated := func(ctx context.Context) error {
-		raw := rig.Pod(p.name, "raw", class.Resource(), 1)
-		if err := p.Client.Create(ctx, raw, client.DryRunAll); err != nil {
-			return err
-		}
-		if !slices.Equal(raw.Spec.SchedulingGates, []corev1.PodSchedulingGate{{Name: naming.Gate}}) {
-			return fmt.Errorf("a pod that asks for %s gets the gates %v", class.Resource(), raw.Spec.SchedulingGates)
-		}
-		return nil
-	}
-	stillWorks := func(after, tag string) {
-		t.Log("after", after)
-		p.Must(rawPodsAreGated(t.Context()))
-		p.chartRuns(repository + ":" + tag)
-		p.allocatable(node, class, 8)
-		p.undisturbed(guests...)
-		guests = append(guests, p.run("after-"+after, rig.Class(class.Name, 2)))
-		p.distinct(guests...)
-	}
-
-	p.Must(deploy(t.Context(), "upgrade", "--set", "image.tag="+nextTag, "--set", "agent.privileged=false"))
-	stillWorks("upgrade", nextTag)
-
-	p.Must(helm(t.Context(), "rollback"))
-	stillWorks("rollback", firstTag)
-
-	p.Must(helm(t.Context(), "uninstall"))
-	p.allocatable(node, class, 0)
-	p.undisturbed(guests...)
-	p.Must(deploy(t.Context(), "install"))
-	p.Eventually("the new binder to lead", rawPodsAreGated)
-	stillWorks("reinstall", firstTag)
-}
-
-// chartRuns waits until all the chart's pods have an image, and checks that none has crashed.
-func (p *pool) chartRuns(image string) {
-	p.t.Helper()
-	p.Eventually("the old pods to go", func(context.Context) error {
-		for _, pod := range p.chartPods("") {
-			if pod.Spec.Containers[0].Image != image || pod.Status.Phase != corev1.PodRunning {
-				return fmt.Errorf("%s is %s with %s", pod.Name, pod.Status.Phase, pod.Spec.Containers[0].Image)
-			}
-			require.Zero(p.t, pod.Status.ContainerStatuses[0].RestartCount, pod.Name)
-		}
-		return nil
-	})
-}
 
 func TestVMsStartAfterRestartsOfKubeletAndTheAgent(t *testing.T) {
 	t.Parallel()

@@ -104,9 +104,10 @@ func startControlPlane(ctx context.Context) (err error) {
 	return lab.StartControllers(ctx)
 }
 
-// deploy installs or upgrades the chart.
+// deploy installs or upgrades the packaged chart.
 func deploy(ctx context.Context, verb string, flags ...string) error {
-	return helm(ctx, verb, append([]string{cluster.Repository("deploy/chart"), "--values", filepath.Join(lab.Dir, "values.yaml")}, flags...)...)
+	chart := filepath.Join(lab.Dir, "gpuberth-"+chartVersion+".tgz")
+	return helm(ctx, verb, append([]string{chart, "--values", filepath.Join(lab.Dir, "values.yaml")}, flags...)...)
 }
 
 // helm acts on the release, and returns when its pods are ready.

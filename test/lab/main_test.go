@@ -33,6 +33,8 @@ const (
 	// The two tags of gpuberth's image hold the same programs.
 	repository, firstTag, nextTag = "localhost/gpuberth", "first", "next"
 
+	chartVersion = "0.0.1"
+
 	// These pass the lab's directory and its cgroup to the inner test binary.
 	dirVariable, cgroupVariable = "GPUBERTH_LAB_DIR", "GPUBERTH_LAB_CGROUP"
 )
@@ -90,18 +92,23 @@ func enclose() (err error) {
 	return errors.Join(inner.Run(), removeCgroup(cgroup))
 }
 
-// prepare leaves the programs in dir/out and the images' archives in dir.
+// prepare leaves the programs in dir/out, and in dir the images and the chart, packed as for a release.
 func prepare(ctx context.Context, dir string) error {
 	for _, name := range []string{"etcd", "helm", "kubelet"} {
 		if _, err := cluster.Tool(ctx, name); err != nil {
 			return err
 		}
 	}
-	build := exec.CommandContext(ctx, "go", "build", "-tags=grpcnotrace", "-ldflags=-s -w",
-		"-o", dir+"/out/", "./cmd/"+rig.AgentName, "./cmd/"+rig.BinderName)
-	build.Dir = cluster.Repository()
-	if out, err := build.CombinedOutput(); err != nil {
-		return fmt.Errorf("building the programs: %w\n%s", err, out)
+	for _, step := range [][]string{
+		{"go", "build", "-tags=grpcnotrace", "-ldflags=-s -w", "-o", dir + "/out/", "./cmd/" + rig.AgentName, "./cmd/" + rig.BinderName},
+		{cluster.Repository("hack/image.sh"), repository + ":" + firstTag, dir + "/out", dir + "/gpuberth.tar"},
+		{cluster.Repository(".cache/bin/helm"), "package", "deploy/chart", "--version", chartVersion, "--destination", dir},
+	} {
+		cmd := exec.CommandContext(ctx, step[0], step[1:]...)
+		cmd.Dir = cluster.Repository()
+		if _, err := output(cmd); err != nil {
+			return err
+		}
 	}
 
 	store := buildah.Store(cluster.Repository(".cache/image"))
@@ -114,25 +121,8 @@ func prepare(ctx context.Context, dir string) error {
 	if err != nil {
 		return err
 	}
-	base, err := store.Base(buildah.Runtime)
-	if err != nil {
-		return err
-	}
-	// The Dockerfile's last stage, with dir standing in for the first.
-	const image = repository + ":" + firstTag
-	if err := store.Build(cluster.Repository(), image, "--build-arg", "RUNTIME_IMAGE="+base, "--build-context", "build="+dir); err != nil {
-		return err
-	}
-	for _, step := range [][]string{
-		{"push", busybox, "docker-archive:" + dir + "/busybox.tar:" + busyboxImage},
-		{"push", image, "docker-archive:" + dir + "/gpuberth.tar:" + image},
-		{"rmi", image},
-	} {
-		if _, err := store.Run(step...); err != nil {
-			return err
-		}
-	}
-	return nil
+	_, err = store.Run("push", busybox, "docker-archive:"+dir+"/busybox.tar:"+busyboxImage)
+	return err
 }
 
 // makeCgroup makes a cgroup below this process's own, whose limits so hold for the nodes too.
