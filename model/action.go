@@ -20,7 +20,7 @@ const (
 )
 
 // Action is one write. All but Create must be made on condition that the object
-// still has Before's resource version. The snapshot counts on the write, and makes
+// still has Before's UID and, if it has one, its resource version. The snapshot counts on the write, and makes
 // no other to that object, until Set or Delete shows that the object has changed.
 // So a write whose fate is unknown is simply tried again, for as long as it is Outstanding.
 type Action struct {
@@ -28,6 +28,10 @@ type Action struct {
 	Before, After Object
 	// Subject is whom to tell if the write keeps failing.
 	Subject corev1.ObjectReference
+	// GracePeriod, in seconds, is for a Delete that is not to take the object's own.
+	GracePeriod *int64
+	// Reason is set on a Delete that evicts a VMI.
+	Reason Reason
 
 	settled bool
 }
@@ -45,7 +49,7 @@ func (*Snapshot) Outstanding(a *Action) bool {
 	return !a.settled
 }
 
-// Warning is an event that says why something waits.
+// Warning is an event that says why something waits, or was evicted.
 type Warning struct {
 	Subject corev1.ObjectReference
 	Reason  Reason
@@ -64,7 +68,7 @@ func (f *flight) doing(verb Verb) bool {
 }
 
 func (f *flight) observe(resourceVersion string) {
-	if f.action != nil && f.action.Before.GetResourceVersion() != resourceVersion {
+	if f.action != nil && f.action.Before.GetResourceVersion() != "" && f.action.Before.GetResourceVersion() != resourceVersion {
 		f.settle()
 	}
 }

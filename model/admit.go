@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"encoding/json"
 	"maps"
 	"slices"
@@ -20,11 +21,12 @@ import (
 // AdmitVMI rewrites a new VMI's references to resource names, one entry per
 // unit, and records them in an annotation. It refuses only what waiting cannot mend.
 func (s *Snapshot) AdmitVMI(obj *virtv1.VirtualMachineInstance) *Refusal {
-	entries, refusal := s.resolve(obj.Namespace, &obj.Spec.Domain.Devices)
+	preemptible, _ := flagIn(obj.Annotations, naming.PreemptibleAnnotation) // CheckVM warns of a bad value.
+	entries, refusal := s.resolve(obj.Namespace, &obj.Spec.Domain.Devices, preemptible)
 	if refusal != nil {
 		return refusal
 	}
-	refs := referencesOf(entries)
+	refs := referencesOf(entries, preemptible)
 	orders, _ := s.newOrders(keyOf(obj), vmOf(obj), refs)
 	for _, o := range orders {
 		// A shortage of budget, or anything else about it, is waited for at the gate.
@@ -38,6 +40,9 @@ func (s *Snapshot) AdmitVMI(obj *virtv1.VirtualMachineInstance) *Refusal {
 		text, _ := json.Marshal(refs) // Strings and numbers always marshal.
 		metav1.SetMetaDataAnnotation(&obj.ObjectMeta, naming.ReferencesAnnotation, string(text))
 		rewrite(&obj.Spec.Domain.Devices, entries)
+		if preemptible {
+			s.capGrace(obj)
+		}
 	}
 	return nil
 }
@@ -47,7 +52,7 @@ func (s *Snapshot) newOrders(k key, vm types.UID, refs []reference) (orders []or
 	v := s.vmiByName[k]
 	replaced = slices.DeleteFunc(oldestFirst(s.templates[k]), func(d *device) bool {
 		ours := vm != "" && (d.owner.UID == vm || v != nil && v.vm == vm && v.owns(d))
-		return !ours || !d.target().counted()
+		return !ours || !d.target().counted() || d.target().borrowed != (len(refs) > 0 && refs[0].Preemptible)
 	})
 	for _, ref := range refs {
 		if ref.Device != "" {
@@ -151,24 +156,20 @@ func (s *Snapshot) CheckVM(obj *virtv1.VirtualMachine) *Refusal {
 	if obj.Spec.Template == nil {
 		return nil
 	}
-	entries, refusal := s.resolve(obj.Namespace, &obj.Spec.Template.Spec.Domain.Devices)
-	if refusal != nil {
+	annotations := obj.Spec.Template.ObjectMeta.Annotations
+	preemptible, _ := flagIn(annotations, naming.PreemptibleAnnotation)
+	entries, refusal := s.resolve(obj.Namespace, &obj.Spec.Template.Spec.Domain.Devices, preemptible)
+	if refusal = cmp.Or(refusal, checkAnnotations(annotations, obj.Annotations)); refusal != nil {
 		return refusal
 	}
-	annotations := obj.Spec.Template.ObjectMeta.Annotations
-	if _, err := holdIn(annotations); err != nil {
-		return refuse(InvalidRequest, "the annotation %s is %q, so nothing is held; it must be \"true\" or \"false\"", naming.HoldAnnotation, annotations[naming.HoldAnnotation])
+	orders, replaced := s.newOrders(keyOf(obj), obj.UID, referencesOf(entries, preemptible))
+	if !preemptible {
+		return s.checkOrders(obj.Namespace, orders, guaranteed(replacing(replaced)))
 	}
-	for _, name := range slices.Sorted(maps.Keys(annotations)) {
-		if _, ours := cutPrefixFold(name, naming.Group+"/"); ours && name != naming.HoldAnnotation {
-			return refuse(InvalidRequest, "the annotation %s has no effect; the one that a VM can have is %s", name, naming.HoldAnnotation)
-		}
+	if refusal = s.checkOrders(obj.Namespace, orders, replacing(replaced)); refusal != nil && refusal.Reason == OverBudget {
+		refusal.Message += "; it can also run on units that are lent from within that budget"
 	}
-	if misplaced, _ := holdIn(obj.Annotations); misplaced && annotations[naming.HoldAnnotation] == "" {
-		return refuse(InvalidRequest, "the annotation %s is on the VM itself, so nothing is held; it belongs under spec.template.metadata", naming.HoldAnnotation)
-	}
-	orders, replaced := s.newOrders(keyOf(obj), obj.UID, referencesOf(entries))
-	return s.checkOrders(obj.Namespace, orders, replaced)
+	return refusal
 }
 
 // CheckDevice judges a tenant's new device. It is refused if it breaks a budget
@@ -176,6 +177,9 @@ func (s *Snapshot) CheckVM(obj *virtv1.VirtualMachine) *Refusal {
 func (s *Snapshot) CheckDevice(obj *v1alpha1.GPUDevice) (refusal *Refusal, admitted bool) {
 	d := &device{class: s.classes[obj.Spec.ClassName], count: countOf(obj)}
 	if refusal := s.CheckOrder(obj.Namespace, obj.Spec.ClassName, d.count); refusal != nil {
+		if refusal.Reason == OverBudget && s.checkOrders(obj.Namespace, []order{{obj.Spec.ClassName, d.count}}, guaranteed(premise{})) == nil {
+			refusal.Message += " (preemptible VMs have the rest, and only a guaranteed VM's start takes it back from them)"
+		}
 		return refusal, refusal.Reason == ClassNotFound && d.class == nil
 	}
 	d.obj = obj

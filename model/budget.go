@@ -20,7 +20,7 @@ const maxUnits = 1024
 // CheckOrder says why a namespace may not order a count of a class, or nil if
 // it may. It does not ask whether the units are free.
 func (s *Snapshot) CheckOrder(namespace, className string, count int64) *Refusal {
-	return s.checkOrders(namespace, []order{{className, count}}, nil)
+	return s.checkOrders(namespace, []order{{className, count}}, premise{})
 }
 
 // RemainingBudget returns how many more units of a class a namespace may order.
@@ -30,7 +30,7 @@ func (s *Snapshot) RemainingBudget(namespace, className string) (remaining int64
 	if refusal != nil {
 		return 0, true
 	}
-	limits, refusal := s.limitsOn(namespace, c, nil)
+	limits, refusal := s.limitsOn(namespace, c, premise{})
 	if refusal != nil {
 		return 0, true
 	}
@@ -53,27 +53,22 @@ func ordersOf(devices []*device) []order {
 	return orders
 }
 
-// checkOrders judges orders that bind together, as if the replaced devices were gone.
-func (s *Snapshot) checkOrders(namespace string, orders []order, replaced []*device) *Refusal {
-	pending := balance{}
-	var credited int64
-	for _, d := range replaced {
-		pending[item{charged, d.className()}] -= d.count
-		credited += d.count
-	}
+// checkOrders judges orders that bind together.
+func (s *Snapshot) checkOrders(namespace string, orders []order, terms premise) *Refusal {
+	terms.claims = slices.Clip(terms.claims)
 	for _, o := range orders {
-		if refusal := s.checkOrder(namespace, o, pending); refusal != nil {
-			if refusal.Reason == OverBudget && credited > 0 {
-				refusal.Message += fmt.Sprintf(" (the %d that this would replace are not counted)", credited)
+		if refusal := s.checkOrder(namespace, o, terms); refusal != nil {
+			if refusal.Reason == OverBudget && terms.replaces > 0 {
+				refusal.Message += fmt.Sprintf(" (the %d that this would replace are not counted)", terms.replaces)
 			}
 			return refusal.of(o.class, o.count)
 		}
-		pending[item{charged, o.class}] += o.count
+		terms.claims = append(terms.claims, claim{item{charged, o.class}, namespace, o.count})
 	}
 	return nil
 }
 
-func (s *Snapshot) checkOrder(namespace string, o order, pending balance) *Refusal {
+func (s *Snapshot) checkOrder(namespace string, o order, terms premise) *Refusal {
 	if o.count < 1 || o.count > maxUnits {
 		return refuse(InvalidRequest, "the count must be from 1 to %d, and is %d", maxUnits, o.count)
 	}
@@ -84,7 +79,7 @@ func (s *Snapshot) checkOrder(namespace string, o order, pending balance) *Refus
 	if refusal := checkMaxPerVM(c, o.count); refusal != nil {
 		return refusal
 	}
-	limits, refusal := s.limitsOn(namespace, c, pending)
+	limits, refusal := s.limitsOn(namespace, c, terms)
 	if refusal != nil {
 		return refusal
 	}
@@ -176,8 +171,8 @@ func exceeds(limits []limit, count int64, what string) *Refusal {
 }
 
 // limitsOn returns every limit on a namespace's orders of a class, nearest
-// first, or why it may order none. Pending claims count as if they were booked.
-func (s *Snapshot) limitsOn(namespace string, c *class, pending balance) ([]limit, *Refusal) {
+// first, or why it may order none.
+func (s *Snapshot) limitsOn(namespace string, c *class, terms premise) ([]limit, *Refusal) {
 	path, err := s.tree.Path(namespace)
 	if err != nil {
 		return nil, refuse(BadTenantTree, "%v; an operator must correct their %s labels", err, naming.ParentLabel).at(namespace)
@@ -190,11 +185,7 @@ func (s *Snapshot) limitsOn(namespace string, c *class, pending balance) ([]limi
 		if len(s.budgets[at]) == 0 && len(s.quotas[at]) == 0 {
 			continue
 		}
-		use := balance{}
-		maps.Copy(use, s.ledger.subtrees[at])
-		for it, count := range pending {
-			use[it] += count
-		}
+		use := s.useAt(at, terms)
 		quotas := s.rawLimits(at, c.resource, use)
 		if len(quotas) > 0 && !s.budgetCovers(at, c) {
 			l := tightest(quotas)
@@ -309,12 +300,7 @@ func (s *Snapshot) checkRawUse(namespace string, name corev1.ResourceName, count
 	var limits []limit
 	for _, at := range path {
 		if slices.ContainsFunc(s.classesOn(name), func(c *class) bool { return s.budgetCovers(at, c) }) {
-			use := balance{}
-			maps.Copy(use, s.ledger.subtrees[at])
-			for _, d := range alongside {
-				use[item{charged, d.className()}] += d.count
-			}
-			limits = append(limits, s.rawLimits(at, name, use)...)
+			limits = append(limits, s.rawLimits(at, name, s.useAt(at, premise{claims: charges(charged, alongside)}))...)
 		}
 	}
 	return exceeds(limits, count, string(name))

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 )
@@ -13,6 +14,8 @@ import (
 type Census struct {
 	Units   map[Holding]int64
 	Classes map[string]ClassCensus
+	// Windows says which are open.
+	Windows map[string]bool
 	// Starts are the pods that wait, and Orders the tenants' Pending devices and all idle Lost ones.
 	Starts, Orders map[Reason]Waiting
 }
@@ -20,10 +23,11 @@ type Census struct {
 // Holding is one namespace's units of one class in one state: attached, held, borrowed, lost, pending or raw.
 type Holding struct{ Namespace, Class, State string }
 
-// ClassCensus counts a class's units on its eligible nodes.
+// ClassCensus counts a class's units: those that are lent on any node, and the others on its eligible nodes.
 type ClassCensus struct {
-	Allocatable, Free int64
-	Ready             bool
+	Allocatable, Free, Earmarked int64
+	Lendable, Lent               int64
+	Ready                        bool
 }
 
 // Waiting is how many wait for one reason, and since when the oldest has.
@@ -34,10 +38,15 @@ type Waiting struct {
 
 // Census visits every device and pod. Only a snapshot that plans knows what waits.
 func (s *Snapshot) Census() Census {
-	census := Census{Units: map[Holding]int64{}, Classes: map[string]ClassCensus{}, Starts: map[Reason]Waiting{}, Orders: map[Reason]Waiting{}}
+	census := Census{
+		Units: map[Holding]int64{}, Classes: map[string]ClassCensus{}, Windows: map[string]bool{},
+		Starts: map[Reason]Waiting{}, Orders: map[Reason]Waiting{},
+	}
 	for name, c := range s.classes {
-		have := c.pool.capacity()
-		census.Classes[name] = ClassCensus{Allocatable: have.size, Free: have.free, Ready: s.unready(c) == nil}
+		census.Classes[name] = s.classCensus(c)
+	}
+	for name, w := range s.windows {
+		census.Windows[name] = meta.IsStatusConditionTrue(w.obj.Status.Conditions, v1alpha1.ConditionOpen)
 	}
 	for _, d := range s.devices {
 		// A hold that has been resized is billed once.
@@ -60,9 +69,24 @@ func (s *Snapshot) Census() Census {
 	return census
 }
 
+func (s *Snapshot) classCensus(c *class) ClassCensus {
+	have := c.pool.capacity()
+	census := ClassCensus{Allocatable: have.size + have.reserved, Free: have.free, Earmarked: have.setAside, Ready: s.unready(c) == nil}
+	for name, n := range s.nodes {
+		if s.booked(n, lendable, c.resource) > 0 && s.Serves(name, c.name) {
+			offered, lent := s.Lent(name, c.name)
+			census.Lendable, census.Lent = census.Lendable+offered, census.Lent+lent
+		}
+	}
+	return census
+}
+
 func (d *device) state() string {
 	switch d.seen.phase {
 	case v1alpha1.PhaseAttached:
+		if d.seen.borrowed {
+			return "borrowed"
+		}
 		return "attached"
 	case v1alpha1.PhaseBound:
 		return "held"

@@ -42,7 +42,7 @@ func TestCensusCountsEveryUnitOnce(t *testing.T) {
 }
 
 func TestABusyClusterSendsAWaitingVMOneEventEveryTwentyMinutes(t *testing.T) {
-	w := newWorld(t)
+	w := newWorld(t, noEarmarks)
 	w.node("n1", 8)
 	w.run("stays", h100s(1))
 	w.run("large", h100s(8))

@@ -49,8 +49,8 @@ func newChaos(t *rapid.T, healthy bool) *chaos {
 	for _, name := range chaosNodes {
 		c.node(name, chaosNodeSize, offering(l40s, 2))
 	}
-	for _, vm := range chaosVMs {
-		c.vm(vm, h100s(1))
+	for i, vm := range chaosVMs {
+		c.vm(vm, append(chaosTerms[i%len(chaosTerms)], h100s(1))...)
 	}
 	c.quiesce()
 	return c
@@ -58,9 +58,13 @@ func newChaos(t *rapid.T, healthy bool) *chaos {
 
 var (
 	chaosNodes   = []string{"n1", "n2", "n3"}
-	chaosVMs     = []string{"a", "b", "c", "tenant-acme-dev/d", "other/e", "other/f"}
+	chaosVMs     = []string{"a", "b", "c", "tenant-acme-dev/d", "other/e", "other/f", "tenant-acme-dev/g", "h"}
 	chaosDevices = []string{"x", "y"}
-	chaosShapes  = [][]string{
+	chaosTerms   = [][]func(*template){
+		nil, {holding}, {preemptible}, {holding, annotated(naming.LendToAnnotation, "*")}, {preemptible},
+		{holding, annotated(naming.LendToAnnotation, acme)}, {preemptible, annotated(naming.DisruptionGroupAnnotation, "g")},
+	}
+	chaosShapes = [][]string{
 		{h100}, {h100, h100}, {h100, h100, h100, h100}, {h100, l40s}, {rawName}, {rawName, h100},
 		{"device.gpuberth.io/x"}, {"device.gpuberth.io/x", "device.gpuberth.io/y"}, {"device.gpuberth.io/y", h100},
 	}
@@ -72,10 +76,14 @@ func pick[T any](c *chaos, from []T) T {
 
 func (c *chaos) user() {
 	vm, device := pick(c, chaosVMs), pick(c, chaosDevices)
-	switch running := c.vmi(vm); pick(c, []string{"edit", "start", "start", "start", "stop", "reap", "device", "pod"}) {
+	switch running := c.vmi(vm); pick(c, []string{"edit", "start", "start", "start", "stop", "reap", "reap", "device", "pod", "window"}) {
 	case "edit":
 		c.editVM(vm, gpus(pick(c, chaosShapes)...))
-		c.editVM(vm, pick(c, []func(*template){holding, holding, func(t *template) { t.ObjectMeta.Annotations = nil }}))
+		terms := pick(c, chaosTerms)
+		c.editVM(vm, func(t *template) {
+			t.ObjectMeta.Annotations = nil
+			apply(t, terms)
+		})
 	case "start":
 		if v := c.newVMI(vm); running == nil && c.AdmitVMI(v) == nil {
 			c.store.Put(v)
@@ -85,23 +93,42 @@ func (c *chaos) user() {
 		if running != nil {
 			c.store.Remove(running)
 		}
-	case "reap":
-		for _, p := range c.pods(vm) {
-			if running == nil || p.OwnerReferences[0].UID != running.UID {
-				c.store.Remove(p)
-			}
+	case "window":
+		if w := store.Get[*v1alpha1.GPUWindow](c.store, "", "w"); w != nil {
+			c.store.Remove(w)
+		} else {
+			opens, only := c.now.Add(pick(c, []time.Duration{-time.Hour, 3 * time.Minute})), pick(c, []bool{false, true})
+			c.window("w", opens.Format("15:04-")+c.now.Add(8*time.Minute).Format("15:04"), func(spec *v1alpha1.GPUWindowSpec) {
+				spec.NodeSelector, spec.PreemptibleOnly = map[string]string{corev1.LabelHostname: "n1"}, only
+			})
 		}
+	case "reap":
+		c.reapVM(vm)
 	case "device":
 		if d := c.getDevice(device); d != nil {
 			c.store.Delete(d, c.now)
 		} else {
-			c.device(acme, device, "h100", pick(c, []int{1, 2}))
+			c.device(acme, device, "h100", pick(c, []int{1, 2}), lendingTo(pick(c, []string{"", "*", acme})))
 		}
 	case "pod":
 		if len(c.pods(device)) > 0 {
 			c.removePods(device)
 		} else {
 			c.rawPod(acme, device, 1)
+		}
+	}
+}
+
+// reapVM ends an evicted VMI, and the pods of VMIs that have gone.
+func (c *chaos) reapVM(vm string) {
+	running := c.vmi(vm)
+	if running != nil && running.DeletionTimestamp != nil {
+		c.store.Remove(running)
+		running = nil
+	}
+	for _, p := range c.pods(vm) {
+		if running == nil || p.OwnerReferences[0].UID != running.UID {
+			c.store.Remove(p)
 		}
 	}
 }
@@ -140,6 +167,11 @@ func (c *chaos) plan() {
 func (c *chaos) write(i int) {
 	action := c.unsent[i]
 	c.unsent = slices.Delete(c.unsent, i, i+1)
+	if v, ok := action.Object().(*virtv1.VirtualMachineInstance); ok {
+		if stored := c.vmi(v.Namespace + "/" + v.Name); stored != nil && stored.UID == v.UID {
+			require.Equal(c.t, "true", stored.Annotations[naming.PreemptibleAnnotation], "the guaranteed VMI %s is evicted", v.Name)
+		}
+	}
 	landed := c.store.Apply(action, c.now)
 	if d, ok := action.Object().(*v1alpha1.GPUDevice); ok {
 		c.t.Log(action.Verb, d.Name, *d.Spec.Count, outline(d), landed)
@@ -196,9 +228,16 @@ func (c *chaos) checkSafety() {
 		}
 	}
 	booked, covered, charged := map[string]int64{}, map[string]int64{}, int64(0)
+	var owed int64
 	for _, d := range devices {
 		count, occupies := int64(*d.Spec.Count), d.Status.Phase == v1alpha1.PhaseBound || d.Status.Phase == v1alpha1.PhaseAttached
 		if replaced[d.UID] {
+			continue
+		}
+		if d.Status.Borrowed {
+			if d.Namespace != "other" {
+				owed += count
+			}
 			continue
 		}
 		if d.Namespace != "other" && (occupies || d.Status.Phase == v1alpha1.PhaseLost) {
@@ -216,10 +255,12 @@ func (c *chaos) checkSafety() {
 		if node := p.Annotations[naming.NodeAnnotation]; node != "" {
 			request := p.Spec.Containers[0].Resources.Requests[rawName]
 			inPods[node] += request.Value()
-			booked[node] += max(request.Value()-covered[node+p.Annotations[naming.VMIAnnotation]], 0)
+			if p.Annotations[naming.PreemptibleAnnotation] != "true" {
+				booked[node] += max(request.Value()-covered[node+p.Annotations[naming.VMIAnnotation]], 0)
+			}
 		}
 	}
-	require.LessOrEqual(c.t, charged, int64(chaosBudget), "a budget is exceeded: %v", c.devices())
+	require.LessOrEqual(c.t, max(charged, owed), int64(chaosBudget), "a budget is exceeded: %v", c.devices())
 	for _, node := range chaosNodes {
 		require.LessOrEqual(c.t, inPods[node], int64(chaosNodeSize), "a unit of %s is given twice", node)
 		if c.healthy {
@@ -231,7 +272,11 @@ func (c *chaos) checkSafety() {
 // checkAtRest holds the leader to a snapshot that has seen only the present:
 // any difference is a stale index, or a task that nothing woke.
 func (c *chaos) checkAtRest() {
-	for range 3 {
+	for range 4 {
+		c.quiesce()
+		for _, vm := range chaosVMs {
+			c.reapVM(vm)
+		}
 		c.quiesce()
 		c.now = c.now.Add(6 * time.Minute)
 	}
@@ -241,6 +286,7 @@ func (c *chaos) checkAtRest() {
 		for _, node := range chaosNodes {
 			require.Equal(c.t, fresh.FreeOnNode(node, class), c.leader.FreeOnNode(node, class), "%s on %s", class, node)
 		}
+		require.Equal(c.t, fresh.Census().Classes[class], c.leader.Census().Classes[class])
 		require.Equal(c.t, fmt.Sprint(fresh.ClassCapacity(class)), fmt.Sprint(c.leader.ClassCapacity(class)))
 		require.Equal(c.t, fresh.CheckOrder(acme, class, chaosBudget+1), c.leader.CheckOrder(acme, class, chaosBudget+1))
 	}
@@ -251,6 +297,9 @@ func (c *chaos) checkAtRest() {
 	}
 
 	for _, d := range store.List[*v1alpha1.GPUDevice](c.store) {
+		if c.healthy && len(c.evicted()) == 0 {
+			require.NotContains(c.t, whyNot(d.Status.Conditions), "Reclaiming", "%s waits for borrowers, and none is ending", d.Name)
+		}
 		if d.Status.Phase != v1alpha1.PhaseBound && d.Status.Phase != v1alpha1.PhaseAttached {
 			require.NotEmpty(c.t, whyNot(d.Status.Conditions), "the device %s waits silently", d.Name)
 		}
@@ -263,7 +312,7 @@ func (c *chaos) checkAtRest() {
 }
 
 func outline(d *v1alpha1.GPUDevice) string {
-	text := fmt.Sprint(d.Status.Phase, d.Status.NodeName, d.Status.AttachedTo)
+	text := fmt.Sprint(d.Status.Phase, d.Status.NodeName, d.Status.AttachedTo, d.Status.Borrowed, d.Status.Earmark != nil)
 	for _, condition := range d.Status.Conditions {
 		text += " " + condition.Type + "=" + condition.Reason
 	}

@@ -16,6 +16,9 @@ import (
 // chooseNode returns a node that has a pod's units and that kube-scheduler will
 // accept: where its devices already are if possible, and otherwise the best.
 func (c *cycle) chooseNode(p *pod, dm *demand) (*node, *Refusal) {
+	if dm.borrows() {
+		return c.chooseSpare(p, dm)
+	}
 	var troubles []string
 	for _, d := range slices.Concat(dm.devices, dm.replaced) {
 		if d.seen.node == "" || slices.Contains(dm.prefer, d.seen.node) {
@@ -37,20 +40,17 @@ func (c *cycle) chooseNode(p *pod, dm *demand) (*node, *Refusal) {
 		}
 	}
 
-	// Most waits are for units, and then the pod's own needs are never worked out.
-	var check *fit.Check
+	// Its borrowers there are ending for it.
+	if p.reclaim != nil {
+		dm.prefer = slices.Insert(dm.prefer, 0, p.reclaim.node)
+	}
+	misfit := c.misfit(p, dm, c.isBorrower)
 	dm.object = func(n *node) string {
-		if until := c.avoidedUntil(p, n); c.waitUntil(until) {
-			return "kube-scheduler refused this VM's last pod, so it is avoided until " + formatTime(until)
-		}
 		if c.keptForHolds(n, dm) {
 			c.park(blocker{onNode, n.name})
 			return "its units are kept for Lost devices until the conflict between two classes there is mended"
 		}
-		if check == nil {
-			check = c.cluster.Check(p.obj, p.facts, c.tolerationsFor(dm.units("")))
-		}
-		return check.Misfit(n.Node)
+		return misfit(n)
 	}
 	n, found := c.place(dm)
 	if n != nil {
@@ -61,13 +61,32 @@ func (c *cycle) chooseNode(p *pod, dm *demand) (*node, *Refusal) {
 	refusal := c.noCapacity(dm)
 	if len(found) > 0 {
 		refusal = noFit(found)
-		c.parkForFit(p, dm, check)
+		c.parkForFit(p, dm)
 	}
 	if len(troubles) > 0 {
 		refusal.Reason = NodeUnavailable
 		refusal.Message = strings.Join(troubles, "; ") + ", and its GPUs cannot move: " + refusal.Message
 	}
 	return nil, refusal
+}
+
+// misfit says what would keep a pod from a node that has its units, if some pods there gave way.
+// Most waits are for units, and then the pod's own needs are never worked out.
+func (c *cycle) misfit(p *pod, dm *demand, yields func(*fit.Pod) bool) func(*node) string {
+	return func(n *node) string {
+		if until := c.avoidedUntil(p, n); c.waitUntil(until) {
+			return "kube-scheduler refused this VM's last pod, so it is avoided until " + formatTime(until)
+		}
+		if dm.check == nil {
+			dm.check = c.cluster.Check(p.obj, p.facts, c.tolerationsFor(dm.units("")), yields)
+		}
+		return dm.check.Misfit(n.Node)
+	}
+}
+
+func (s *Snapshot) isBorrower(other *fit.Pod) bool {
+	v := s.vmis[other.Owner]
+	return v != nil && v.borrows()
 }
 
 // keptForHolds keeps raw-name pods off units that devices have lost only because
@@ -86,7 +105,7 @@ func (s *Snapshot) keptForHolds(n *node, dm *demand) bool {
 	return false
 }
 
-func (c *cycle) parkForFit(p *pod, dm *demand, check *fit.Check) {
+func (c *cycle) parkForFit(p *pod, dm *demand) {
 	c.park(blocker{onTopology, ""})
 	for resource := range dm.units("") {
 		c.park(blocker{onRoom, string(resource)})
@@ -94,8 +113,8 @@ func (c *cycle) parkForFit(p *pod, dm *demand, check *fit.Check) {
 	if p.facts.HasClaims() {
 		c.park(blocker{onVolumes, ""})
 	}
-	if check != nil {
-		for _, namespace := range check.Watched() {
+	if dm.check != nil {
+		for _, namespace := range dm.check.Watched() {
 			c.park(blocker{onPods, namespace})
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/model/internal/score"
 	"github.com/gpuberth/gpuberth/naming"
 )
 
@@ -21,6 +22,7 @@ type class struct {
 	name        string
 	resource    corev1.ResourceName
 	tolerations []corev1.Toleration
+	scorer      *score.Scorer
 	written     time.Time // when its status last was
 
 	pool       *pool
@@ -107,7 +109,7 @@ func (s *Snapshot) setClass(name string, obj *v1alpha1.GPUClass) {
 		delete(s.classes, name)
 	}
 	if obj != nil {
-		c = &class{obj: obj, name: name, resource: obj.Resource()}
+		c = &class{obj: obj, name: name, resource: obj.Resource(), scorer: score.New(obj.Spec.Scoring)}
 		for _, toleration := range obj.Spec.Tolerations {
 			c.tolerations = append(c.tolerations, corev1.Toleration(toleration))
 		}

@@ -17,17 +17,24 @@ import (
 
 // placement is the part of a device's status that is a decision.
 type placement struct {
-	phase v1alpha1.Phase
-	node  string
-	vmi   v1alpha1.Attachment
+	phase    v1alpha1.Phase
+	node     string
+	vmi      v1alpha1.Attachment
+	borrowed bool    // only while it is attached
+	earmark  earmark // only while it is idle and occupies no node
 }
 
 func placementOf(obj *v1alpha1.GPUDevice) placement {
-	return placement{
+	p := placement{
 		phase: cmp.Or(obj.Status.Phase, v1alpha1.PhasePending),
 		node:  obj.Status.NodeName,
 		vmi:   ptr.Deref(obj.Status.AttachedTo, v1alpha1.Attachment{}),
 	}
+	p.borrowed = obj.Status.Borrowed && p.attached()
+	if e := obj.Status.Earmark; e != nil && !p.occupies() && !p.attached() {
+		p.earmark = earmark{e.NodeName, e.Until.Unix()}
+	}
+	return p
 }
 
 func (p placement) counted() bool {
@@ -67,7 +74,9 @@ type device struct {
 	replaces []types.UID
 	refusal  *Refusal  // why it is Pending or Lost
 	told     time.Time // when that last changed
-	claims   []claim
+	// restsUntil is when it may have an earmark again, after one has expired.
+	restsUntil time.Time
+	claims     []claim
 }
 
 func (d *device) className() string {
@@ -84,6 +93,18 @@ func (d *device) placements() []placement {
 		return []placement{d.seen}
 	}
 	return []placement{d.seen, *d.want}
+}
+
+// placementOn returns how a device occupies a node, or is about to.
+func (d *device) placementOn(nodeName string) (placement, bool) {
+	if d.occupies(nodeName) {
+		return d.target(), true
+	}
+	return d.seen, d.seen.occupies() && d.seen.node == nodeName
+}
+
+func uncounted(devices []*device) []*device {
+	return slices.DeleteFunc(slices.Clone(devices), func(d *device) bool { return d.seen.counted() })
 }
 
 // settled devices are the only ones that may be decided about.
@@ -205,8 +226,10 @@ func (s *Snapshot) forget(d *device) {
 func (s *Snapshot) change(d *device, alter func()) {
 	s.touch(d)
 	var users []types.UID
-	for _, at := range d.placements() {
+	before := d.placements()
+	for _, at := range before {
 		s.devicesOn.Remove(at.node, d)
+		s.borrowedOn.Remove(at.node, d)
 		if v := s.vmis[at.vmi.UID]; v != nil {
 			v.devices.Delete(d)
 			users = append(users, v.uid)
@@ -232,12 +255,16 @@ func (s *Snapshot) change(d *device, alter func()) {
 		if at.node != "" {
 			s.devicesOn.Add(at.node, d)
 		}
+		if at.borrowed {
+			s.borrowedOn.Add(at.node, d)
+		}
 		if at.vmi.UID != "" {
 			s.vmi(at.vmi.UID).devices.Insert(d)
 			users = append(users, at.vmi.UID)
 		}
 	}
-	s.post(&d.claims, deviceClaims(d))
+	s.post(&d.claims, s.deviceClaims(d))
+	s.followClaims(d, before)
 	for _, uid := range users {
 		if v := s.vmis[uid]; v != nil {
 			s.postVMI(v)
@@ -246,6 +273,25 @@ func (s *Snapshot) change(d *device, alter func()) {
 		}
 	}
 	s.touch(d)
+}
+
+// followClaims keeps up what sharing derives from a device's claims.
+func (s *Snapshot) followClaims(d *device, before []placement) {
+	for _, at := range append(before, d.placements()...) {
+		s.share(at.node)
+	}
+	had := s.earmarks[d.key.Namespace].Has(d)
+	s.earmarks.Remove(d.key.Namespace, d)
+	for _, c := range d.claims {
+		if c.kind == earmarked {
+			s.earmarks.Add(d.key.Namespace, d)
+		} else if c.kind == lendable {
+			s.queue.signal(blocker{onSpare, c.name}) // It may be lent to somebody else now.
+		}
+	}
+	if had && !s.earmarks[d.key.Namespace].Has(d) {
+		s.queue.signal(blocker{onEarmarks, d.key.Namespace})
+	}
 }
 
 // touch queues everything that reads a device.

@@ -4,22 +4,33 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 type claimKind int
 
+// Claims on a node, for a resource.
 const (
-	held    claimKind = iota // a device's units, on a node
-	loose                    // what pods hold beyond their devices, on a node
-	charged                  // a device's units, against a namespace's budgets
-	raw                      // what pods hold beyond their devices, against its raw quotas
+	held      claimKind = iota // a guaranteed device's units
+	kept                       // those of them that stay when their VM stops
+	lendable                   // those of them that are idle, and lent to somebody
+	loose                      // what pods hold beyond their devices
+	borrowed                   // a preemptible VM's units, which are also free or lendable ones
+	earmarked                  // a waiting order's units, which are kept for it as they come free
+)
+
+// Claims on a namespace and all above it, for a class.
+const (
+	charged  claimKind = iota + earmarked + 1 // a guaranteed device's units
+	promised                                  // those of one that binds once borrowers have left its budget
+	owed                                      // a preemptible VM's units
+	shared                                    // units that are both charged and owed, and count once
+	raw                                       // for a resource: what pods hold beyond their devices
 )
 
 // item is what a claim is for.
 type item struct {
 	kind claimKind
-	name string // a class if charged, and otherwise a resource
+	name string
 }
 
 // claim is one entry in the ledger.
@@ -31,6 +42,15 @@ type claim struct {
 
 // balance sums claims. It keeps no zeros.
 type balance map[item]int64
+
+func (b balance) has(kind claimKind) bool {
+	for it := range b {
+		if it.kind == kind {
+			return true
+		}
+	}
+	return false
+}
 
 // ledger is the one record of who has what. Capacity, budgets and statuses read it and nothing else.
 type ledger struct {
@@ -60,33 +80,54 @@ func credit(accounts map[string]balance, account string, it item, count int64) {
 
 // post replaces a holder's claims. Posting the same ones again changes nothing.
 func (s *Snapshot) post(holder *[]claim, claims []claim) {
-	for _, c := range claims {
-		if !slices.Contains(*holder, c) {
-			s.book(c, c.count)
-		}
-	}
-	for _, c := range *holder {
-		if !slices.Contains(claims, c) {
-			s.book(c, -c.count)
-		}
-	}
+	changes := append(without(claims, *holder), negated(without(*holder, claims))...)
 	*holder = claims
-}
-
-func (s *Snapshot) book(c claim, count int64) {
-	if c.kind == held || c.kind == loose {
-		credit(s.ledger.nodes, c.account, c.item, count)
-		if n := s.nodes[c.account]; n != nil {
+	for _, c := range changes {
+		if c.kind <= earmarked {
+			credit(s.ledger.nodes, c.account, c.item, c.count)
+		} else {
+			s.charge(c)
+		}
+	}
+	for _, c := range changes {
+		if n := s.nodes[c.account]; n != nil && c.kind <= earmarked {
 			s.rebucket(n, corev1.ResourceName(c.name))
 			s.enqueue(repairNode, key{Name: n.name})
 			s.queue.signal(blocker{onNode, n.name})
+			if (c.kind == lendable) == (c.count > 0) {
+				s.queue.signal(blocker{onSpare, c.name})
+			}
 		}
-		return
 	}
-	credit(s.ledger.namespaces, c.account, c.item, count)
+}
+
+func negated(claims []claim) []claim {
+	claims = slices.Clone(claims)
+	for i := range claims {
+		claims[i].count = -claims[i].count
+	}
+	return claims
+}
+
+// charges returns what some devices count for, as one claim for each class and namespace.
+func charges(kind claimKind, devices []*device) []claim {
+	var claims []claim
+	for _, d := range devices {
+		c := claim{item{kind, d.className()}, d.key.Namespace, d.count}
+		if i := slices.IndexFunc(claims, func(other claim) bool { return other.item == c.item && other.account == c.account }); i >= 0 {
+			claims[i].count += c.count
+		} else {
+			claims = append(claims, c)
+		}
+	}
+	return claims
+}
+
+func (s *Snapshot) charge(c claim) {
+	credit(s.ledger.namespaces, c.account, c.item, c.count)
 	path, _ := s.tree.Path(c.account) // A broken path is charged too.
 	for _, namespace := range path {
-		credit(s.ledger.subtrees, namespace, c.item, count)
+		credit(s.ledger.subtrees, namespace, c.item, c.count)
 		for name := range s.budgets[namespace] {
 			s.enqueue(writeBudget, key{Namespace: namespace, Name: name})
 		}
@@ -107,91 +148,11 @@ func (s *Snapshot) resum() {
 	}
 }
 
-// spare is what a node has of a resource beyond all claims. It is negative if the node is over-booked.
+func (s *Snapshot) booked(n *node, kind claimKind, resource corev1.ResourceName) int64 {
+	return s.ledger.nodes[n.name][item{kind, string(resource)}]
+}
+
+// spare is what a node has of a resource beyond all guaranteed claims. It is negative if the node is over-booked.
 func (s *Snapshot) spare(n *node, resource corev1.ResourceName) int64 {
-	booked := s.ledger.nodes[n.name]
-	return n.Allocatable[resource] - booked[item{held, string(resource)}] - booked[item{loose, string(resource)}]
-}
-
-// deviceClaims takes at once and frees when observed: a device claims both where
-// it was last seen and where it has been sent.
-func deviceClaims(d *device) []claim {
-	var claims []claim
-	for _, at := range d.placements() {
-		if c := (claim{item{charged, d.className()}, d.key.Namespace, d.count}); at.counted() && !slices.Contains(claims, c) {
-			claims = append(claims, c)
-		}
-		if at.occupies() && d.class != nil {
-			if c := (claim{item{held, string(d.class.resource)}, at.node, d.count}); !slices.Contains(claims, c) {
-				claims = append(claims, c)
-			}
-		}
-	}
-	return claims
-}
-
-// postPod books what a pod holds beyond its devices. A VMI's pods share its devices, so they are booked together.
-func (s *Snapshot) postPod(p *pod) {
-	if p.vmi != nil {
-		s.postVMI(p.vmi)
-		return
-	}
-	s.post(&p.claims, s.podClaims(sets.New(p), nil))
-}
-
-func (s *Snapshot) postVMI(v *vmi) {
-	s.post(&v.claims, s.podClaims(v.pods, v))
-}
-
-func (s *Snapshot) podClaims(pods sets.Set[*pod], v *vmi) []claim {
-	type slot struct {
-		node     string
-		resource corev1.ResourceName
-	}
-	var namespace string
-	requested := map[slot]int64{}
-	for p := range pods {
-		for resource, count := range p.facts.Requests {
-			if p.facts.Node() != "" && s.byResource[resource] != nil {
-				namespace = p.key.Namespace
-				requested[slot{p.facts.Node(), resource}] += count
-			}
-		}
-	}
-	var claims []claim
-	uncharged := map[corev1.ResourceName]int64{}
-	for at, count := range requested {
-		occupied, counted := v.cover(at.node, at.resource)
-		if count > occupied {
-			claims = append(claims, claim{item{loose, string(at.resource)}, at.node, count - occupied})
-		}
-		if count > counted {
-			uncharged[at.resource] += count - counted
-		}
-	}
-	for resource, count := range uncharged {
-		claims = append(claims, claim{item{raw, string(resource)}, namespace, count})
-	}
-	return claims
-}
-
-// cover returns how many units of a resource the VMI's devices occupy on a
-// node, and how many they count for: a Lost device counts, but does not occupy.
-func (v *vmi) cover(nodeName string, resource corev1.ResourceName) (occupied, counted int64) {
-	if v == nil {
-		return 0, 0
-	}
-	for d := range v.devices {
-		if d.class == nil || d.class.resource != resource {
-			continue
-		}
-		here := slices.DeleteFunc(d.placements(), func(at placement) bool { return at.node != nodeName || at.vmi.UID != v.uid })
-		if len(here) > 0 {
-			counted += d.count
-		}
-		if slices.ContainsFunc(here, placement.occupies) {
-			occupied += d.count
-		}
-	}
-	return occupied, counted
+	return n.Allocatable[resource] - s.booked(n, held, resource) - s.booked(n, loose, resource)
 }

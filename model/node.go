@@ -20,6 +20,7 @@ type node struct {
 	serves     []*class
 	collisions []collision
 	entries    []poolEntry
+	windows    []*window // by name
 }
 
 // collision is a class that loses something on a node because of another.
@@ -45,6 +46,7 @@ func (s *Snapshot) setNode(name string, obj *corev1.Node) {
 		return
 	case obj == nil:
 		s.declassify(n)
+		s.assignWindows(n, false)
 		s.cluster.DeleteNode(name)
 		delete(s.nodes, name)
 	default:
@@ -58,6 +60,7 @@ func (s *Snapshot) setNode(name string, obj *corev1.Node) {
 		}
 		n.Node, n.ready, n.readySince = facts, ready, since
 		s.declassify(n)
+		s.assignWindows(n, true)
 		s.classify(n)
 	}
 	s.enqueue(repairNode, key{Name: name})

@@ -17,8 +17,9 @@ func (c *cycle) order(d *device) {
 	if d.template || !d.settled() || d.leaving() || d.seen.phase != v1alpha1.PhasePending || !c.knowsTenant(d.key.Namespace) {
 		return
 	}
-	if refusal := c.checkFirstBind(d.key.Namespace, []*device{d}, nil); refusal != nil {
+	if refusal := c.checkFirstBind(d.key.Namespace, []*device{d}, premise{}); refusal != nil {
 		c.explain(d, refusal)
+		c.setEarmark(d, earmark{})
 		return
 	}
 	dm := &demand{devices: []*device{d}}
@@ -32,6 +33,7 @@ func (c *cycle) order(d *device) {
 	if n == nil {
 		c.parkForUnits(dm)
 		c.explain(d, c.noCapacity(dm))
+		c.earmarkForOrder(d, dm)
 		return
 	}
 	c.decide(d, placement{phase: v1alpha1.PhaseBound, node: n.name})
@@ -46,11 +48,11 @@ func (c *cycle) knowsTenant(namespace string) bool {
 }
 
 // checkFirstBind is the one place where Pending devices are let in, whatever admission let through.
-func (c *cycle) checkFirstBind(namespace string, devices, replaced []*device) *Refusal {
+func (c *cycle) checkFirstBind(namespace string, devices []*device, terms premise) *Refusal {
 	if len(devices) == 0 {
 		return nil
 	}
-	refusal := c.checkOrders(namespace, ordersOf(devices), replaced)
+	refusal := c.checkOrders(namespace, ordersOf(devices), terms)
 	for _, d := range devices {
 		if refusal == nil && !c.isGated(d.class) {
 			refusal = notGated(d.class).of(d.className(), d.count)
@@ -110,6 +112,7 @@ func (c *cycle) rebind(d *device) {
 	if refusal != nil {
 		refusal.Message = fmt.Sprintf("lost its place on node %s, and still counts against budgets; %s", d.seen.node, refusal.Message)
 		c.explain(d, refusal)
+		c.earmarkForLost(d, dm)
 	}
 }
 

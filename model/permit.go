@@ -153,20 +153,3 @@ func (c *cycle) writeKubeVirt(kv *kubeVirt) {
 		c.send(&kv.flight, &Action{Verb: Update, Before: kv.obj, After: after, Subject: referTo(virtv1.KubeVirtGroupVersionKind, keyOf(after), after.UID)})
 	}
 }
-
-func without[T comparable](list, drop []T) []T {
-	return slices.DeleteFunc(slices.Clone(list), func(item T) bool { return slices.Contains(drop, item) })
-}
-
-func within[T comparable](list, keep []T) []T {
-	return without(list, without(list, keep))
-}
-
-func union[T comparable](list, more []T) []T {
-	for _, item := range more {
-		if !slices.Contains(list, item) {
-			list = append(list, item)
-		}
-	}
-	return list
-}

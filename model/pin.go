@@ -27,6 +27,9 @@ func (c *cycle) pin(p *pod, nodeName string, tolerations []corev1.Toleration) {
 	}
 	p.refusal = nil
 	c.send(&p.flight, &Action{Verb: Update, Before: p.obj, After: after, Subject: podSubject(p)})
+	if p.vmi != nil {
+		c.share(nodeName) // What it lent is no longer anybody else's.
+	}
 }
 
 // requireNode adds to each term: terms are alternatives, a gated pod may gain

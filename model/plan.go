@@ -31,7 +31,7 @@ type cycle struct {
 	plan Plan
 }
 
-// Plan decides what to bind, move and release. Its decisions take their units at once.
+// Plan decides what to bind, move, release and evict. Its decisions take their units at once.
 func (s *Snapshot) Plan(now time.Time) Plan {
 	if !s.queue.active {
 		s.activate()
@@ -65,7 +65,11 @@ func (s *Snapshot) activate() {
 		if p.obj != nil {
 			s.enqueue(startPod, k)
 		}
+		if p.vmi != nil && p.vmi.borrows() {
+			s.enqueue(hurryPod, k)
+		}
 	}
+	s.enqueueWindows()
 	s.enqueueBudgets()
 }
 
@@ -84,6 +88,13 @@ func (c *cycle) run() {
 		with(c.pods[k], c.start)
 	case orderDevice:
 		with(c.devices[k], c.order)
+	case reclaimHeld:
+		with(c.nodes[k.Name], c.reclaimHeld)
+	case runWindow:
+		with(c.windows[k.Name], c.runWindow)
+	case hurryPod:
+		with(c.pods[k], c.hurry)
+	case borrow: // It is only a rank.
 	case writeDevice:
 		with(c.devices[k], c.writeDevice)
 	case writeKubeVirt:

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -15,20 +16,28 @@ import (
 // is pinned to, or has been chosen for.
 type pod struct {
 	flight
-	key     key
-	uid     types.UID
-	facts   *fit.Pod
-	vmi     *vmi // nil unless admission saw KubeVirt create it
-	gated   bool
-	obj     *corev1.Pod // only while it is gated, or pinned and not yet scheduled
-	claims  []claim     // unless it has a VMI
-	refusal *Refusal    // why it waits
-	told    time.Time   // when that last changed
-	warned  time.Time   // when an event last said so
+	key      key
+	uid      types.UID
+	facts    *fit.Pod
+	vmi      *vmi // nil unless admission saw KubeVirt create it
+	gated    bool
+	obj      *corev1.Pod // only while it is gated, or pinned and not yet scheduled
+	claims   []claim     // unless it has a VMI
+	reclaim  *reclaim    // while it waits for borrowers to end
+	promised []claim     // what is set aside for it meanwhile, if its devices cannot bind yet
+	hurried  bool        // it is being deleted with next to no grace
+	refusal  *Refusal    // why it waits
+	told     time.Time   // when that last changed
+	warned   time.Time   // when an event last said so
 }
 
 func byPodName(a, b *pod) int {
 	return byKey(a.key, b.key)
+}
+
+// byPodAge is for pods at the gate.
+func byPodAge(a, b *pod) int {
+	return cmp.Or(a.obj.CreationTimestamp.Compare(b.obj.CreationTimestamp.Time), byPodName(a, b))
 }
 
 func finished(obj *corev1.Pod) bool {
@@ -61,15 +70,19 @@ func (s *Snapshot) setPod(k key, obj *corev1.Pod) {
 		return
 	}
 	facts := fit.NewPod(obj)
+	facts.Owner = types.UID(obj.Annotations[naming.VMIAnnotation])
 	if p == nil {
 		p = &pod{key: k, uid: obj.UID, facts: facts}
 		s.pods[k] = p
-		if uid := types.UID(obj.Annotations[naming.VMIAnnotation]); uid != "" {
-			p.vmi = s.vmi(uid)
+		if facts.Owner != "" {
+			p.vmi = s.vmi(facts.Owner)
 			p.vmi.pods.Insert(p)
 		}
 	}
 	p.observe(obj.ResourceVersion)
+	if p.hurried = obj.DeletionGracePeriodSeconds != nil && *obj.DeletionGracePeriodSeconds <= 1; p.hurried && p.doing(Delete) {
+		p.settle()
+	}
 	wasUnscheduled := p.obj != nil
 
 	p.gated, p.obj = slices.ContainsFunc(obj.Spec.SchedulingGates, isOurGate), nil
@@ -78,6 +91,9 @@ func (s *Snapshot) setPod(k key, obj *corev1.Pod) {
 		at, p.obj = p.facts.Node(), obj
 	} else if pin := obj.Annotations[naming.NodeAnnotation]; at == "" && pin != "" {
 		at, p.obj = pin, obj
+	}
+	if !p.gated {
+		s.await(p, nil)
 	}
 	if at != p.facts.Node() || !p.facts.Same(facts) {
 		s.unseat(p)
@@ -91,11 +107,15 @@ func (s *Snapshot) setPod(k key, obj *corev1.Pod) {
 			s.touchVMI(p.vmi)
 		}
 	}
+	if p.vmi != nil && p.vmi.borrows() {
+		s.enqueue(hurryPod, k)
+	}
 }
 
 func (s *Snapshot) dropPod(p *pod) {
 	p.settle()
 	s.unseat(p)
+	s.await(p, nil)
 	delete(s.pods, p.key)
 	if p.obj != nil {
 		s.enqueue(startPod, p.key)
@@ -123,6 +143,7 @@ func (s *Snapshot) unseat(p *pod) {
 		return
 	}
 	s.cluster.Unseat(p.facts)
+	s.post(&p.promised, nil)
 	s.postPod(p)
 	s.signalPods(p)
 	if n := s.nodes[nodeName]; n != nil {

@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/gpuberth/gpuberth/model/internal/score"
 )
 
 // pool holds the nodes that can give out a resource, bucketed by size and free
@@ -19,8 +21,30 @@ type pool struct {
 
 type bucket struct {
 	size, free int64
+	setAside   int64 // what would be free, but for an earmark
+	spare      int64 // the most that a borrower could have
+	freeable   int64 // the most that an earmark could gather
 	// tainted nodes are not eligible for the class, but a pod's own tolerations may open them.
 	tainted bool
+	// reserved nodes are for preemptible VMs alone.
+	reserved bool
+}
+
+func (s *Snapshot) bucketOf(n *node, resource corev1.ResourceName, tainted bool) bucket {
+	spare := s.spare(n, resource)
+	b := bucket{
+		size:    n.Allocatable[resource],
+		spare:   max(spare+s.booked(n, lendable, resource)-s.booked(n, borrowed, resource), 0),
+		tainted: tainted, reserved: n.reserved(),
+	}
+	if wanted := s.booked(n, earmarked, resource); !b.reserved {
+		b.setAside = min(max(spare, 0), wanted)
+		b.free = max(spare, 0) - b.setAside
+		if wanted == 0 {
+			b.freeable = b.size - s.booked(n, kept, resource)
+		}
+	}
+	return b
 }
 
 type poolEntry struct {
@@ -48,18 +72,41 @@ func (p *pool) remove(b bucket, n *node) {
 	}
 }
 
-// capacity sums up the eligible nodes.
-type capacity struct{ size, free, maxSize, maxFree int64 }
+// capacity sums up the eligible nodes. Of those that are reserved for preemptible VMs, it has only the size.
+type capacity struct{ size, free, maxSize, maxFree, setAside, reserved int64 }
 
 func (p *pool) capacity() capacity {
 	var c capacity
 	for b, nodes := range p.buckets {
-		if !b.tainted {
-			count := int64(len(nodes))
-			c = capacity{c.size + b.size*count, c.free + b.free*count, max(c.maxSize, b.size), max(c.maxFree, b.free)}
+		switch count := int64(len(nodes)); {
+		case b.tainted:
+		case b.reserved:
+			c.reserved += b.size * count
+		default:
+			c.size, c.free, c.setAside = c.size+b.size*count, c.free+b.free*count, c.setAside+b.setAside*count
+			c.maxSize, c.maxFree = max(c.maxSize, b.size), max(c.maxFree, b.free)
 		}
 	}
 	return c
+}
+
+// largest is the size of the largest node of all.
+func (p *pool) largest() (size int64) {
+	for b := range p.buckets {
+		size = max(size, b.size)
+	}
+	return size
+}
+
+// nodes returns those of some buckets, in no order.
+func (p *pool) nodes(in func(bucket) bool) []*node {
+	var found []*node
+	for b, nodes := range p.buckets {
+		if in(b) {
+			found = append(found, nodes...)
+		}
+	}
+	return found
 }
 
 // capacityWhere sums up some of them. It visits every node, and serves only to explain a wait.
@@ -84,26 +131,18 @@ func (n *node) isIn(p *pool) bool {
 	return slices.ContainsFunc(n.entries, func(entry poolEntry) bool { return entry.pool == p })
 }
 
-// mostAllocated is kube-scheduler's score of that name, for one resource.
-func mostAllocated(size, free, count int64) int64 {
-	if size <= 0 {
-		return 0
-	}
-	return 100 * min(size-free+count, size) / size
-}
-
-// ranked yields the nodes with count units free: the highest score first, then the lower name.
-func (p *pool) ranked(count int64, tainted bool) iter.Seq[*node] {
+// ranked yields the nodes of some buckets for a scorer that looks only at GPUs: the highest score first, then the lower name.
+func (p *pool) ranked(in func(bucket) bool, scorer *score.Scorer, count int64) iter.Seq[*node] {
 	byScore := map[int64][][]*node{}
 	for b, nodes := range p.buckets {
-		if b.free >= count && (tainted || !b.tainted) {
-			score := mostAllocated(b.size, b.free, count)
-			byScore[score] = append(byScore[score], nodes)
+		if in(b) {
+			points := scorer.Score(score.Use{Requested: b.size - b.free + count, Allocatable: b.size}, score.Use{}, score.Use{})
+			byScore[points] = append(byScore[points], nodes)
 		}
 	}
 	return func(yield func(*node) bool) {
-		for _, score := range slices.Backward(slices.Sorted(maps.Keys(byScore))) {
-			for lists := byScore[score]; len(lists) > 0; {
+		for _, points := range slices.Backward(slices.Sorted(maps.Keys(byScore))) {
+			for lists := byScore[points]; len(lists) > 0; {
 				slices.SortFunc(lists, func(a, b []*node) int { return byNodeName(a[0], b[0]) })
 				if !yield(lists[0][0]) {
 					return
@@ -117,21 +156,32 @@ func (p *pool) ranked(count int64, tainted bool) iter.Seq[*node] {
 }
 
 func (s *Snapshot) enter(n *node, p *pool, tainted bool) {
-	b := bucket{size: n.Allocatable[p.resource], free: max(s.spare(n, p.resource), 0), tainted: tainted}
+	b := s.bucketOf(n, p.resource, tainted)
 	p.add(b, n)
 	n.entries = append(n.entries, poolEntry{p, b})
 	s.poolChanged(p, b.free > 0)
+	s.queue.signal(blocker{onSpare, string(p.resource)})
+	s.queue.signal(blocker{onFreeable, string(p.resource)})
 }
 
 // rebucket follows a change in what is booked on a node.
 func (s *Snapshot) rebucket(n *node, resource corev1.ResourceName) {
-	free := max(s.spare(n, resource), 0)
 	for i := range n.entries {
-		if entry := &n.entries[i]; entry.pool.resource == resource && entry.bucket.free != free {
-			s.poolChanged(entry.pool, free > entry.bucket.free)
-			entry.pool.remove(entry.bucket, n)
-			entry.bucket.free = free
-			entry.pool.add(entry.bucket, n)
+		entry := &n.entries[i]
+		if entry.pool.resource != resource {
+			continue
+		}
+		was, b := entry.bucket, s.bucketOf(n, resource, entry.bucket.tainted)
+		if b == was {
+			continue
+		}
+		entry.pool.remove(was, n)
+		entry.pool.add(b, n)
+		if entry.bucket = b; b.free != was.free || b.setAside != was.setAside {
+			s.poolChanged(entry.pool, b.free > was.free)
+		}
+		if b.freeable > was.freeable {
+			s.queue.signal(blocker{onFreeable, string(resource)})
 		}
 	}
 }

@@ -11,7 +11,7 @@ import (
 )
 
 // step is one kind of work. They are listed in the order of service: what frees
-// units, then what was already counted, then what waits, and last what only explains.
+// units, then what was already counted, then what waits, then what may only borrow, and last what only explains.
 type step int
 
 const (
@@ -21,6 +21,10 @@ const (
 	evacuateNode
 	startPod
 	orderDevice // served together with startPod, by age
+	reclaimHeld
+	runWindow
+	hurryPod
+	borrow // where startPod is served for a preemptible VM
 	writeDevice
 	writeKubeVirt
 	writeClass
@@ -44,6 +48,9 @@ type blockerKind int
 const (
 	onUnits      blockerKind = iota // units of a resource came free
 	onFewerUnits                    // some were taken, which changes only the numbers in a message
+	onSpare                         // there may be more of them to borrow
+	onFreeable                      // there may be a node to earmark for them
+	onEarmarks                      // a namespace's earmark ended
 	onRoom                          // a pod left a node that has a resource
 	onNode                          // a node, or what is booked on it, changed
 	onTopology                      // any node or namespace changed, or a pod with anti-affinity left
@@ -72,8 +79,9 @@ type queue struct {
 // ticket is a task's place in the queue.
 type ticket struct {
 	task
-	age time.Time
-	who key
+	rank step
+	age  time.Time
+	who  key
 }
 
 type timer struct {
@@ -82,15 +90,9 @@ type timer struct {
 }
 
 func newQueue() queue {
-	rank := func(t ticket) step {
-		if t.step == orderDevice {
-			return startPod
-		}
-		return t.step
-	}
 	return queue{
 		ready: ordered[ticket]{compare: func(a, b ticket) int {
-			return cmp.Or(cmp.Compare(rank(a), rank(b)), a.age.Compare(b.age), byKey(a.who, b.who), cmp.Compare(a.step, b.step), byKey(a.key, b.key))
+			return cmp.Or(cmp.Compare(a.rank, b.rank), a.age.Compare(b.age), byKey(a.who, b.who), cmp.Compare(a.step, b.step), byKey(a.key, b.key))
 		}},
 		queued:  sets.Set[task]{},
 		parked:  index.Index[blocker, task]{},
@@ -101,9 +103,12 @@ func newQueue() queue {
 }
 
 func (s *Snapshot) enqueue(st step, k key) {
-	t := ticket{task: task{st, k}, who: k}
+	t := ticket{task: task{st, k}, rank: st, who: k}
 	if !s.queue.active || s.queue.queued.Has(t.task) {
 		return
+	}
+	if st == orderDevice {
+		t.rank = startPod
 	}
 	if d := s.devices[k]; d != nil && (st == orderDevice || st == rebindDevice) {
 		t.age = d.obj.CreationTimestamp.Time
@@ -114,7 +119,9 @@ func (s *Snapshot) enqueue(st step, k key) {
 			if !p.vmi.exists && p.gated {
 				return // Its age is its VMI's, whose arrival queues it.
 			}
-			t.age, t.who = p.vmi.created, p.vmi.key
+			if t.age, t.who = p.vmi.created, p.vmi.key; p.vmi.preemptible() {
+				t.rank = borrow
+			}
 		}
 	}
 	s.queue.queued.Insert(t.task)

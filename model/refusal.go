@@ -26,9 +26,14 @@ const (
 	DeviceInUse     Reason = "DeviceInUse"
 	NoFit           Reason = "NoFit"
 	NodeUnavailable Reason = "NodeUnavailable"
+	Reclaiming      Reason = "Reclaiming"
+	WindowClosed    Reason = "WindowClosed"
 	// NotPermitted is for a resource name that KubeVirt's permittedHostDevices leaves out.
 	NotPermitted Reason = "NotPermitted"
 )
+
+// Reclaimed is why a preemptible VM is evicted, unless that is WindowClosed.
+const Reclaimed Reason = "Reclaimed"
 
 // Refusal says why something cannot be had now. Fields that do not apply are zero.
 type Refusal struct {

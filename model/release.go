@@ -26,10 +26,12 @@ func (c *cycle) release(d *device) {
 	case d.obj.DeletionTimestamp != nil:
 		// Somebody else's finalizer keeps the object. It must not keep the units.
 		c.decide(d, placement{phase: v1alpha1.PhasePending})
-	case d.template && !c.isWanted(d):
+	case d.seen.borrowed || d.template && !c.isWanted(d):
 		c.send(&d.flight, &Action{Verb: Delete, Before: d.obj, Subject: c.deviceSubject(d)})
 	case d.seen.attached():
 		c.decide(d, d.seen.detached())
+	default:
+		c.expire(d)
 	}
 }
 

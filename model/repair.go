@@ -38,16 +38,22 @@ func (c *cycle) repair(nodeName string) {
 			c.decide(d, at)
 		case !at.occupies() || d.leaving():
 		case dead || !n.suits(d) || slices.Contains(overdue, d):
-			c.evict(d)
+			c.displace(d)
 		}
 	}
 	if n != nil && n.cordoned() {
 		c.enqueue(evacuateNode, key{Name: nodeName})
 	}
+	if n != nil && len(c.borrowedOn[nodeName]) > 0 {
+		c.enqueue(reclaimHeld, key{Name: nodeName})
+		if !n.open(c.now) {
+			c.enqueueWindows()
+		}
+	}
 }
 
-// evict moves an idle device off its node, or else lets it become Lost.
-func (c *cycle) evict(d *device) {
+// displace moves an idle device off its node, or else lets it become Lost.
+func (c *cycle) displace(d *device) {
 	if d.class != nil {
 		dm := c.party(d)
 		dm.exclude = []string{d.seen.node}
@@ -138,7 +144,7 @@ func (s *Snapshot) unfit(n *node, resource corev1.ResourceName) []*device {
 	var running, starting, idle, unfit []*device
 	for _, d := range oldestFirst(s.devicesOn[n.name]) {
 		switch v := s.vmis[d.target().vmi.UID]; {
-		case d.class == nil || d.class.resource != resource || !d.occupies(n.name):
+		case d.class == nil || d.class.resource != resource || !d.occupies(n.name) || d.target().borrowed:
 		case v != nil && v.launched():
 			running = append(running, d)
 		case v != nil:
@@ -147,7 +153,7 @@ func (s *Snapshot) unfit(n *node, resource corev1.ResourceName) []*device {
 			idle = append(idle, d)
 		}
 	}
-	room := n.Allocatable[resource] - s.ledger.nodes[n.name][item{loose, string(resource)}]
+	room := n.Allocatable[resource] - s.booked(n, loose, resource)
 	for i, d := range slices.Concat(running, starting, idle) {
 		fits := d.count <= room
 		if fits || i < len(running) {

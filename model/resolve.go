@@ -47,13 +47,16 @@ func cutPrefixFold(text, prefix string) (string, bool) {
 }
 
 // resolve finds what each of a VM's entries names. It refuses only what waiting cannot mend.
-func (s *Snapshot) resolve(namespace string, devices *virtv1.Devices) ([]entry, *Refusal) {
+func (s *Snapshot) resolve(namespace string, devices *virtv1.Devices, preemptible bool) ([]entry, *Refusal) {
 	entries := entriesOf(devices)
 	var total int64
 	for i := range entries {
 		e := &entries[i]
 		if refusal := s.resolveEntry(namespace, e); refusal != nil {
 			return nil, refusal
+		}
+		if byName := e.class == nil && s.byResource[corev1.ResourceName(e.deviceName)] != nil; preemptible && (byName || e.device != nil) {
+			return nil, refuse(InvalidRequest, "a preemptible VM runs on spare units, so it cannot name %s; name a class, as %s<class>", e.deviceName, naming.ClassPrefix)
 		}
 		if total += e.count(); total > maxUnits {
 			return nil, refuse(InvalidRequest, "the VM asks for more than %d devices", maxUnits)
@@ -149,13 +152,13 @@ func (s *Snapshot) checkClasses(entries []entry) *Refusal {
 }
 
 // referencesOf returns one reference for each GPUDevice, and one for each class's entries.
-func referencesOf(entries []entry) []reference {
+func referencesOf(entries []entry, preemptible bool) []reference {
 	var refs []reference
 	for _, e := range entries {
 		if e.class == nil {
 			continue
 		}
-		ref := reference{Class: e.class.name, Resource: e.class.resource, Count: e.count()}
+		ref := reference{Class: e.class.name, Resource: e.class.resource, Count: e.count(), Preemptible: preemptible}
 		if e.device != nil {
 			ref.Device = e.device.key.Name
 		}

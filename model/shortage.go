@@ -37,7 +37,12 @@ func (s *Snapshot) noCapacity(dm *demand) *Refusal {
 			})
 		}
 		state := fmt.Sprintf("%d free in all, at most %d on one node", have.free, have.maxFree)
+		if have.setAside > 0 {
+			state += fmt.Sprintf(", and %d earmarked", have.setAside)
+		}
 		switch {
+		case !offered && have.reserved > 0:
+			state, wayOut = "every node that offers any is for preemptible VMs alone", "make it preemptible, or choose another class"
 		case !offered:
 			state, wayOut = "no ready, schedulable node offers any", "an operator must add such a node or mend one"
 		case have.maxSize == 0:

@@ -7,8 +7,6 @@
 package model
 
 import (
-	"time"
-
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -22,25 +20,6 @@ import (
 	"github.com/gpuberth/gpuberth/model/internal/index"
 	"github.com/gpuberth/gpuberth/model/internal/tree"
 )
-
-// Options are the operator's settings.
-type Options struct {
-	// TenantPrefix makes unlabelled namespaces that start with it nest by dashes.
-	TenantPrefix string
-	// LossGrace is how long a node may be NotReady, or short of units, before idle devices leave it.
-	LossGrace time.Duration
-	// StartGrace is how long a starting VM waits for such a node.
-	StartGrace time.Duration
-	// ScheduleGrace is how long kube-scheduler may refuse a pinned pod.
-	ScheduleGrace time.Duration
-	// ManagePermittedHostDevices keeps an entry for each class in KubeVirt's list of that name, where there is one.
-	ManagePermittedHostDevices bool
-}
-
-// DefaultOptions returns the settings that apply when the operator gives none.
-func DefaultOptions() Options {
-	return Options{LossGrace: 5 * time.Minute, StartGrace: time.Minute, ScheduleGrace: time.Minute, ManagePermittedHostDevices: true}
-}
 
 // Object is a Kubernetes object.
 type Object interface {
@@ -68,6 +47,7 @@ type Snapshot struct {
 	gated      sets.Set[corev1.ResourceName] // nil: every name
 	kubeVirts  map[key]*kubeVirt
 	nodes      map[string]*node
+	windows    map[string]*window
 
 	devices   map[key]*device
 	devicesOn index.Index[string, *device] // by node
@@ -76,13 +56,19 @@ type Snapshot struct {
 	// successors are the devices that have been seen bound in the place of others, by those others' UIDs.
 	successors index.Index[types.UID, *device]
 	byUID      map[types.UID]*device
+	borrowedOn index.Index[string, *device] // by node
+	shares     map[string][]claim           // likewise: the units that are both lent and borrowed
+	earmarks   index.Index[string, *device] // by namespace
 
-	pods       map[key]*pod
-	vmis       map[types.UID]*vmi
-	vmiByName  map[key]*vmi
-	vmisNaming index.Index[key, *vmi] // by device
-	vms        map[key]*vm
-	vmsNaming  index.Index[key, *vm] // by device
+	pods        map[key]*pod
+	vmis        map[types.UID]*vmi
+	vmiByName   map[key]*vmi
+	vmisNaming  index.Index[key, *vmi] // by device
+	vms         map[key]*vm
+	vmsNaming   index.Index[key, *vm] // by device
+	reclaimers  sets.Set[*pod]
+	vmisInGroup index.Index[key, *vmi] // by disruption group
+	vmsInGroup  index.Index[key, *vm]  // likewise
 
 	tree       *tree.Tree
 	namespaces sets.Set[string]
@@ -93,30 +79,37 @@ type Snapshot struct {
 // New returns the snapshot of an empty cluster.
 func New(options Options) *Snapshot {
 	return &Snapshot{
-		options:    options,
-		cluster:    fit.NewCluster(),
-		ledger:     newLedger(),
-		queue:      newQueue(),
-		classes:    map[string]*class{},
-		byResource: map[corev1.ResourceName]*offer{},
-		kubeVirts:  map[key]*kubeVirt{},
-		nodes:      map[string]*node{},
-		devices:    map[key]*device{},
-		devicesOn:  index.Index[string, *device]{},
-		devicesOf:  index.Index[string, *device]{},
-		templates:  index.Index[key, *device]{},
-		successors: index.Index[types.UID, *device]{},
-		byUID:      map[types.UID]*device{},
-		pods:       map[key]*pod{},
-		vmis:       map[types.UID]*vmi{},
-		vmiByName:  map[key]*vmi{},
-		vmisNaming: index.Index[key, *vmi]{},
-		vms:        map[key]*vm{},
-		vmsNaming:  index.Index[key, *vm]{},
-		tree:       tree.New(options.TenantPrefix),
-		namespaces: sets.Set[string]{},
-		budgets:    map[string]map[string]*budget{},
-		quotas:     map[string]map[string]fit.Resources{},
+		options:     options,
+		cluster:     fit.NewCluster(),
+		ledger:      newLedger(),
+		queue:       newQueue(),
+		classes:     map[string]*class{},
+		byResource:  map[corev1.ResourceName]*offer{},
+		kubeVirts:   map[key]*kubeVirt{},
+		nodes:       map[string]*node{},
+		devices:     map[key]*device{},
+		devicesOn:   index.Index[string, *device]{},
+		devicesOf:   index.Index[string, *device]{},
+		templates:   index.Index[key, *device]{},
+		successors:  index.Index[types.UID, *device]{},
+		byUID:       map[types.UID]*device{},
+		pods:        map[key]*pod{},
+		vmis:        map[types.UID]*vmi{},
+		vmiByName:   map[key]*vmi{},
+		vmisNaming:  index.Index[key, *vmi]{},
+		vms:         map[key]*vm{},
+		vmsNaming:   index.Index[key, *vm]{},
+		windows:     map[string]*window{},
+		borrowedOn:  index.Index[string, *device]{},
+		shares:      map[string][]claim{},
+		earmarks:    index.Index[string, *device]{},
+		reclaimers:  sets.Set[*pod]{},
+		vmisInGroup: index.Index[key, *vmi]{},
+		vmsInGroup:  index.Index[key, *vm]{},
+		tree:        tree.New(options.TenantPrefix),
+		namespaces:  sets.Set[string]{},
+		budgets:     map[string]map[string]*budget{},
+		quotas:      map[string]map[string]fit.Resources{},
 	}
 }
 
@@ -140,6 +133,8 @@ func (s *Snapshot) record(obj Object, exists bool) {
 		s.setDevice(k, onlyIf(exists, obj))
 	case *v1alpha1.GPUBudget:
 		s.setBudget(k, onlyIf(exists, obj))
+	case *v1alpha1.GPUWindow:
+		s.setWindow(k.Name, onlyIf(exists, obj))
 	case *corev1.Node:
 		s.setNode(k.Name, onlyIf(exists, obj))
 	case *corev1.Pod:

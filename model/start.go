@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,9 +15,6 @@ import (
 	"github.com/gpuberth/gpuberth/naming"
 )
 
-// remindEvery is well within the hour for which the API server keeps an event.
-const remindEvery = 20 * time.Minute
-
 // start takes a pod that asks for GPUs one step towards its node.
 func (c *cycle) start(p *pod) {
 	switch v := p.vmi; {
@@ -29,6 +25,7 @@ func (c *cycle) start(p *pod) {
 		return
 	case p.obj.DeletionTimestamp != nil || v != nil && (!v.live() || v.deleting):
 		c.unseat(p)
+		c.await(p, nil)
 		return
 	case !c.knowsTenant(p.key.Namespace):
 		return
@@ -44,6 +41,7 @@ func (c *cycle) start(p *pod) {
 	was, signals := p.facts.Node(), len(c.queue.signals)
 	c.unseat(p)
 	if refusal = cmp.Or(refusal, c.checkStart(p, dm)); refusal == nil && len(dm.devices)+len(dm.loose) == 0 {
+		c.await(p, nil)
 		c.pin(p, "", nil) // Its class has gone, and with it any reason to gate it.
 		return
 	}
@@ -51,34 +49,58 @@ func (c *cycle) start(p *pod) {
 	if refusal == nil {
 		n, refusal = c.chooseNode(p, dm)
 	}
-	c.tell(p, refusal)
 	if refusal != nil {
-		c.rollBack(p.vmi)
+		c.wait(p, dm, refusal)
 		return
 	}
 
-	// 3. Attach every device there.
-	for _, d := range dm.devices {
-		c.decide(d, placement{phase: v1alpha1.PhaseAttached, node: n.name, vmi: p.vmi.attachment()}, dm.replaced...)
+	// 3. Attach every device there, unless borrowers must first leave its budget.
+	v := c.judge(p, dm, n)
+	c.tell(p, c.reclaiming(v))
+	deferred := v.wait != nil && len(v.wait.budgets) > 0 && len(uncounted(dm.devices)) > 0
+	if deferred {
+		c.promise(p, dm, n)
+	} else {
+		c.attach(p, dm, n)
 	}
 	c.seat(p, n.name)
 	if n.name == was && allSettled(dm.devices) {
 		c.queue.signals = c.queue.signals[:signals]
 	}
+	c.await(p, v.wait)
 
+	// 4. Once that has been seen stored, and what they replace is gone, clear the way and let the pod through.
+	if deferred || allSettled(dm.devices) && len(dm.replaced) == 0 {
+		if c.carryOut(p, dm, v); v.wait == nil {
+			c.pin(p, n.name, c.tolerationsFor(dm.units("")))
+		}
+	}
+}
+
+func (c *cycle) attach(p *pod, dm *demand, n *node) {
+	for _, d := range dm.devices {
+		c.decide(d, placement{phase: v1alpha1.PhaseAttached, node: n.name, vmi: p.vmi.attachment(), borrowed: dm.borrows()}, dm.replaced...)
+	}
 	for _, d := range dm.replaced {
 		c.enqueue(releaseDevice, d.key)
 	}
+}
 
-	// 4. Once that has been seen stored, and what they replace is gone, let the pod through.
-	if allSettled(dm.devices) && len(dm.replaced) == 0 {
-		c.pin(p, n.name, c.tolerationsFor(dm.units("")))
+// wait deals with a pod that has found no node.
+func (c *cycle) wait(p *pod, dm *demand, refusal *Refusal) {
+	c.await(p, nil)
+	c.tell(p, refusal)
+	c.rollBack(p.vmi)
+	if forRoom := refusal.Reason == NoCapacity || refusal.Reason == NoFit; forRoom && dm.object != nil && !dm.borrows() {
+		c.earmarkForStart(p, dm)
+	} else {
+		c.dropEarmarks(pendingTemplates(dm))
 	}
 }
 
 // demandOf returns what a pod needs. With a refusal, it is what could be found.
 func (c *cycle) demandOf(p *pod) (*demand, *Refusal) {
-	dm := &demand{loose: c.gpuRequests(p.facts.Requests), forPod: true}
+	dm := &demand{loose: c.gpuRequests(p.facts.Requests), pod: p}
 	v := p.vmi
 	if v == nil {
 		return dm, nil
@@ -148,7 +170,7 @@ func (c *cycle) newTemplate(v *vmi, ref reference) *device {
 // templateOwner is the VM if that holds its GPUs, and otherwise the VMI.
 func (s *Snapshot) templateOwner(v *vmi) metav1.OwnerReference {
 	kind, uid := virtv1.VirtualMachineInstanceGroupVersionKind, v.uid
-	if m := s.vmWith(v.key, v.vm); m != nil && m.hold {
+	if m := s.vmWith(v.key, v.vm); m != nil && m.hold && !v.preemptible() {
 		kind, uid = virtv1.VirtualMachineGroupVersionKind, m.uid
 	}
 	return metav1.OwnerReference{APIVersion: kind.GroupVersion().String(), Kind: kind.Kind, Name: v.key.Name, UID: uid, Controller: ptr.To(true)}
@@ -175,8 +197,18 @@ func (c *cycle) checkStart(p *pod, dm *demand) *Refusal {
 			c.unseat(other) // It is seated again if it keeps the device.
 		}
 	}
-	pending := slices.DeleteFunc(slices.Clone(dm.devices), func(d *device) bool { return d.seen.counted() })
-	if refusal := c.checkFirstBind(p.key.Namespace, pending, dm.replaced); refusal != nil {
+	pending := uncounted(dm.devices)
+	terms := guaranteed(replacing(dm.replaced))
+	if dm.borrows() {
+		if len(dm.loose) > 0 {
+			return refuse(InvalidRequest, "the pod of a preemptible VM asks for GPUs beyond its classes' entries; remove them")
+		}
+		terms = onLoan(p.key.Namespace, ordersOf(pending))
+	}
+	if refusal := c.checkFirstBind(p.key.Namespace, pending, terms); refusal != nil {
+		if dm.borrows() && refusal.Reason == OverBudget {
+			return c.checkOrders(p.key.Namespace, ordersOf(pending), premise{}) // The true numbers.
+		}
 		return refusal
 	}
 	for _, resource := range slices.Sorted(maps.Keys(dm.loose)) {
@@ -205,9 +237,9 @@ func byVMIAge(a, b *vmi) int {
 	return cmp.Or(a.created.Compare(b.created), byKey(a.key, b.key))
 }
 
-// rollBack keeps a waiting VMI from having only some of its devices.
+// rollBack keeps a waiting VMI from having only some of its devices, and a preemptible one from having any.
 func (c *cycle) rollBack(v *vmi) {
-	if v == nil || v.launched() || c.fullyAttached(v) {
+	if v == nil || v.launched() || c.fullyAttached(v) && !v.preemptible() {
 		return
 	}
 	for _, d := range oldestFirst(v.devices) {
@@ -219,53 +251,4 @@ func (c *cycle) rollBack(v *vmi) {
 			c.decide(d, d.seen.detached())
 		}
 	}
-}
-
-// tell records why a pod waits, for its devices' conditions, and says so in an event.
-func (c *cycle) tell(p *pod, refusal *Refusal) {
-	changed := c.isNews(p.refusal, refusal, p.told)
-	if changed {
-		if !sameCause(p.refusal, refusal) {
-			p.warned = time.Time{}
-		}
-		p.refusal, p.told = refusal, c.now
-	}
-	if changed && p.vmi != nil {
-		for _, ref := range p.vmi.refs {
-			if d := c.deviceFor(p.vmi, ref); d != nil {
-				c.enqueue(writeDevice, d.key)
-			}
-		}
-	}
-	if refusal == nil {
-		return
-	}
-	if !c.now.Before(p.warned.Add(remindEvery)) {
-		p.warned = c.now
-		c.plan.Warnings = append(c.plan.Warnings, Warning{Subject: podSubject(p), Reason: p.refusal.Reason, Message: p.refusal.Message})
-	}
-	c.park() // At least for a change of the classes.
-	c.waitUntil(p.warned.Add(remindEvery))
-}
-
-// sameCause reports whether two refusals differ only in what others are using.
-// That changes with every start and stop, and is not worth an event each time.
-func sameCause(a, b *Refusal) bool {
-	return a != nil && b != nil && a.Reason == b.Reason && (a.Reason == NoCapacity || a.Reason == OverBudget) &&
-		a.Namespace == b.Namespace && a.Key == b.Key && a.Limit == b.Limit
-}
-
-// podSubject is where a user would look: the VM, or else the VMI, or else the pod.
-func podSubject(p *pod) corev1.ObjectReference {
-	if p.vmi != nil && p.vmi.exists {
-		return vmiSubject(p.vmi)
-	}
-	return referTo(corev1.SchemeGroupVersion.WithKind("Pod"), p.key, p.uid)
-}
-
-func vmiSubject(v *vmi) corev1.ObjectReference {
-	if v.vm != "" {
-		return referTo(virtv1.VirtualMachineGroupVersionKind, v.key, v.vm)
-	}
-	return referTo(virtv1.VirtualMachineInstanceGroupVersionKind, v.key, v.uid)
 }

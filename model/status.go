@@ -97,7 +97,8 @@ func (c *cycle) setClassStatus(cl *class, status *v1alpha1.GPUClassStatus) {
 // unready says why no VM could start with a class, however much of it were free.
 func (s *Snapshot) unready(cl *class) *Refusal {
 	_, conflict := conflictsOf(cl)
-	switch offered := cl.pool.capacity().maxSize > 0; {
+	have := cl.pool.capacity()
+	switch offered := have.size+have.reserved > 0; {
 	case cl.deleting():
 		return refuse("Deleting", "it takes no new orders, and goes when its last device does; %d remain", len(s.devicesOf[cl.name]))
 	case !s.isGated(cl):

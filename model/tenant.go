@@ -28,7 +28,7 @@ func (s *Snapshot) TenantPath(namespace string) ([]string, error) {
 
 // Usage returns what counts against the budgets of a namespace: its own devices, and all below it.
 func (s *Snapshot) Usage(namespace string) v1alpha1.Usage {
-	use := s.ledger.subtrees[namespace]
+	use := s.useAt(namespace, premise{without: []claimKind{promised}})
 	total, memory := s.totals(use)
 	used := v1alpha1.Usage{Total: total, Classes: map[string]int64{}, Memory: *resource.NewQuantity(memory, resource.BinarySI)}
 	for it, count := range use {
@@ -57,6 +57,10 @@ func (s *Snapshot) setNamespace(name string, obj *corev1.Namespace) {
 	}
 	if s.tree.Label(name, set[naming.ParentLabel]) && len(s.ledger.subtrees[name]) > 0 {
 		s.resum()
+		for nodeName := range s.borrowedOn {
+			s.share(nodeName)
+			s.enqueue(reclaimHeld, key{Name: nodeName})
+		}
 		s.enqueueBudgets()
 		s.wakeAll()
 	}

@@ -3,8 +3,6 @@ package model
 import (
 	"reflect"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -24,11 +22,14 @@ type vm struct {
 }
 
 type vmFacts struct {
-	key      key
-	uid      types.UID
-	hold     bool
-	restarts bool  // KubeVirt starts it again if its pod is deleted
-	named    []key // the GPUDevices in its template
+	key        key
+	uid        types.UID
+	hold       bool
+	lendTo     string
+	disruption disruption
+	always     bool  // KubeVirt starts it again if its VMI is deleted
+	restarts   bool  // KubeVirt starts it again if its pod is deleted
+	named      []key // the GPUDevices in its template
 	// Where it can run, as far as that is known while it is stopped.
 	nodeSelector map[string]string
 	nodeAffinity *corev1.NodeAffinity
@@ -36,26 +37,20 @@ type vmFacts struct {
 	claims       []key
 }
 
-// holdIn reads the hold annotation. The error is that of a value that is neither true nor false.
-func holdIn(annotations map[string]string) (bool, error) {
-	value, ok := annotations[naming.HoldAnnotation]
-	if !ok {
-		return false, nil
-	}
-	return strconv.ParseBool(strings.ToLower(strings.TrimSpace(value)))
-}
-
 func vmFactsOf(obj *virtv1.VirtualMachine) vmFacts {
 	strategy, _ := obj.RunStrategy() // KubeVirt refuses a VM for which this fails.
 	facts := vmFacts{
-		key: keyOf(obj), uid: obj.UID,
+		key: keyOf(obj), uid: obj.UID, always: strategy == virtv1.RunStrategyAlways,
 		restarts: strategy == virtv1.RunStrategyAlways || strategy == virtv1.RunStrategyRerunOnFailure,
 	}
 	template := obj.Spec.Template
 	if template == nil {
 		return facts
 	}
-	facts.hold, _ = holdIn(template.ObjectMeta.Annotations) // CheckVM warns of it.
+	// CheckVM warns of a bad value.
+	facts.hold, _ = flagIn(template.ObjectMeta.Annotations, naming.HoldAnnotation)
+	facts.lendTo, _ = lendToIn(template.ObjectMeta.Annotations)
+	facts.disruption = disruptionIn(template.ObjectMeta.Annotations)
 	facts.nodeSelector, facts.tolerations = template.Spec.NodeSelector, template.Spec.Tolerations
 	for _, volume := range template.Spec.Volumes {
 		if volume.PersistentVolumeClaim != nil {
@@ -89,8 +84,15 @@ func (s *Snapshot) setVM(k key, obj *virtv1.VirtualMachine) {
 		for _, name := range old.named {
 			s.vmsNaming.Remove(name, old)
 		}
+		s.vmsInGroup.Remove(old.disruption.groupIn(k.Namespace), old)
 		delete(s.vms, k)
 	}
+	// Whether they are held, and lent, is the VM's to say.
+	defer func() {
+		for _, d := range oldestFirst(s.templates[k]) {
+			s.change(d, func() {})
+		}
+	}()
 	if obj == nil {
 		return
 	}
@@ -98,7 +100,9 @@ func (s *Snapshot) setVM(k key, obj *virtv1.VirtualMachine) {
 	if old != nil && old.uid == m.uid {
 		m.avoids = old.avoids
 	}
-	s.vms[k] = m
+	if s.vms[k] = m; m.disruption.group != "" {
+		s.vmsInGroup.Add(m.disruption.groupIn(k.Namespace), m)
+	}
 	for _, name := range m.named {
 		s.vmsNaming.Add(name, m)
 	}

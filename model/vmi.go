@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"encoding/json"
 	"slices"
 	"time"
@@ -21,6 +22,8 @@ type reference struct {
 	Class    string              `json:"class"`
 	Resource corev1.ResourceName `json:"resourceName"`
 	Count    int64               `json:"count"`
+	// Preemptible is the same in all of a VMI's references. Unlike the VMI's own annotation, it cannot be changed.
+	Preemptible bool `json:"preemptible,omitempty"`
 }
 
 // referencesIn takes an annotation that admission cannot have written as naming nothing.
@@ -43,6 +46,7 @@ func referencesIn(annotations map[string]string) []reference {
 
 // vmi is a VirtualMachineInstance. Its entry outlives the object for as long as a pod or a device refers to it.
 type vmi struct {
+	flight
 	uid types.UID
 	vmiFacts
 	refs []reference
@@ -50,29 +54,72 @@ type vmi struct {
 	pods    sets.Set[*pod]
 	devices sets.Set[*device] // attached to it, or about to be
 	claims  []claim           // of its pods
+	// endingSince is when it was deleted, or else when a borrower was first seen to be final or gone.
+	endingSince time.Time
 }
 
 type vmiFacts struct {
-	key       key
-	exists    bool
-	created   time.Time
-	scheduled bool
-	final     bool
-	deleting  bool
-	vm        types.UID
+	key        key
+	exists     bool
+	created    time.Time
+	scheduled  bool
+	final      bool
+	deleting   bool
+	vm         types.UID
+	disruption disruption
 }
 
 func (v *vmi) live() bool {
 	return v.exists && !v.final
 }
 
+// leaving reports whether it has ended, or is on its way to.
+func (v *vmi) leaving() bool {
+	return !v.live() || v.deleting || v.busy()
+}
+
+// running reports whether it is on a node, and staying there.
+func (v *vmi) running() bool {
+	return !v.leaving() && (v.scheduled || slices.ContainsFunc(v.pods.UnsortedList(), func(p *pod) bool { return p.obj == nil }))
+}
+
+func (v *vmi) preemptible() bool {
+	return len(v.refs) > 0 && v.refs[0].Preemptible
+}
+
+// borrows reports whether it has borrowed devices. Only such a VMI is ever evicted.
+func (v *vmi) borrows() bool {
+	for d := range v.devices {
+		if d.seen.borrowed || d.target().borrowed {
+			return true
+		}
+	}
+	return false
+}
+
+// namespace is known from its devices even if the VMI has gone.
+func (v *vmi) namespace() string {
+	for d := range v.devices {
+		return d.key.Namespace
+	}
+	return v.key.Namespace
+}
+
+// node is where its devices are.
+func (v *vmi) node() string {
+	for d := range v.devices {
+		return cmp.Or(d.target().node, d.seen.node)
+	}
+	return ""
+}
+
 func (v *vmi) attachment() v1alpha1.Attachment {
 	return v1alpha1.Attachment{Name: v.key.Name, UID: v.uid}
 }
 
-// owns reports whether a template device of this name belongs to the VMI or its VM.
+// owns reports whether a template device of this name belongs to the VMI or its VM. A preemptible VMI leaves its VM's hold alone.
 func (v *vmi) owns(d *device) bool {
-	return d.owner.UID == v.uid || v.vm != "" && d.owner.UID == v.vm
+	return d.owner.UID == v.uid || v.vm != "" && d.owner.UID == v.vm && !v.preemptible()
 }
 
 // launched reports whether any of its pods may be using its devices.
@@ -114,6 +161,8 @@ func (s *Snapshot) setVMI(k key, obj *virtv1.VirtualMachineInstance) {
 	if old := s.vmiByName[k]; old != nil && (obj == nil || obj.UID != old.uid) {
 		s.touchVMI(old)
 		s.setReferences(old, nil)
+		s.vmisInGroup.Remove(old.disruption.groupIn(k.Namespace), old)
+		old.settle()
 		old.exists = false
 		delete(s.vmiByName, k)
 		s.prune(old)
@@ -125,11 +174,19 @@ func (s *Snapshot) setVMI(k key, obj *virtv1.VirtualMachineInstance) {
 	facts := vmiFacts{
 		key: k, exists: true, created: obj.CreationTimestamp.Time,
 		scheduled: obj.IsScheduled() || obj.IsRunning(), final: obj.IsFinal(), deleting: obj.DeletionTimestamp != nil, vm: vmOf(obj),
+		disruption: disruptionIn(obj.Annotations),
 	}
 	if facts == v.vmiFacts && slices.Equal(refs, v.refs) {
 		return
 	}
-	v.vmiFacts = facts
+	if facts.deleting {
+		v.settle()
+		v.endingSince = obj.DeletionTimestamp.Time
+	}
+	s.vmisInGroup.Remove(v.disruption.groupIn(k.Namespace), v)
+	if v.vmiFacts = facts; facts.disruption.group != "" {
+		s.vmisInGroup.Add(facts.disruption.groupIn(k.Namespace), v)
+	}
 	s.vmiByName[k] = v
 	s.setReferences(v, refs)
 	s.touchVMI(v)
@@ -152,6 +209,12 @@ func (s *Snapshot) touchVMI(v *vmi) {
 	s.enqueueStarts(v)
 	for d := range v.devices {
 		s.touch(d)
+		s.share(d.target().node)
+	}
+	if v.borrows() {
+		for p := range v.pods {
+			s.enqueue(hurryPod, p.key)
+		}
 	}
 	for d := range s.templates[v.key] {
 		s.touch(d)

@@ -47,6 +47,10 @@ func testOptions() model.Options {
 	return options
 }
 
+func noEarmarks(options *model.Options) {
+	options.EarmarkAfter = 0
+}
+
 // newWorld has the classes h100 and l40s, and no nodes.
 func newWorld(t require.TestingT, changes ...func(*model.Options)) *world {
 	w := &world{TestingT: t, options: testOptions(), now: epoch}
@@ -213,8 +217,17 @@ func h100s(n int) func(*template) {
 	return gpus(strings.Fields(strings.Repeat(h100+" ", n))...)
 }
 
-func holding(t *template) {
-	t.ObjectMeta.Annotations = map[string]string{naming.HoldAnnotation: "true"}
+func annotated(name, value string) func(*template) {
+	return func(t *template) { metav1.SetMetaDataAnnotation(&t.ObjectMeta, name, value) }
+}
+
+var (
+	holding     = annotated(naming.HoldAnnotation, "true")
+	preemptible = annotated(naming.PreemptibleAnnotation, "true")
+)
+
+func onNode(name string) func(*template) {
+	return func(t *template) { t.Spec.NodeSelector = map[string]string{corev1.LabelHostname: name} }
 }
 
 // split reads "namespace/name", or a name in acme.
@@ -246,6 +259,7 @@ func (w *world) newVMI(vm string) *virtv1.VirtualMachineInstance {
 	m := store.Get[*virtv1.VirtualMachine](w.store, namespace, name).DeepCopy()
 	v := &virtv1.VirtualMachineInstance{ObjectMeta: w.meta(namespace, name), Spec: m.Spec.Template.Spec}
 	v.Annotations, v.OwnerReferences = m.Spec.Template.ObjectMeta.Annotations, controller("VirtualMachine", m)
+	v.Finalizers = []string{virtv1.VirtualMachineInstanceFinalizer}
 	return v
 }
 
@@ -314,6 +328,28 @@ func (w *world) removePods(vm string) {
 func (w *world) stop(vm string) {
 	w.removePods(vm)
 	w.store.Remove(w.vmi(vm))
+	w.settle()
+}
+
+// evicted returns the names of the VMIs that have been deleted, and have yet to end.
+func (w *world) evicted() []string {
+	var names []string
+	for _, v := range store.List[*virtv1.VirtualMachineInstance](w.store) {
+		if v.DeletionTimestamp != nil {
+			names = append(names, v.Name)
+		}
+	}
+	return names
+}
+
+// reap ends them.
+func (w *world) reap() {
+	for _, v := range store.List[*virtv1.VirtualMachineInstance](w.store) {
+		if v.DeletionTimestamp != nil {
+			w.removePods(v.Namespace + "/" + v.Name)
+			w.store.Remove(v)
+		}
+	}
 	w.settle()
 }
 

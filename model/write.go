@@ -87,6 +87,10 @@ func (s *Snapshot) mendMetadata(d *device, obj *v1alpha1.GPUDevice) bool {
 func (c *cycle) setStatus(d *device, status *v1alpha1.GPUDeviceStatus) {
 	at := d.target()
 	status.Phase, status.NodeName, status.AttachedTo = at.phase, at.node, nil
+	status.Borrowed, status.Earmark = at.borrowed, nil
+	if at.earmark.node != "" {
+		status.Earmark = &v1alpha1.Earmark{NodeName: at.earmark.node, Until: metav1.NewTime(at.earmark.expiry())}
+	}
 	if at.vmi.Name != "" {
 		status.AttachedTo = &at.vmi
 	}
@@ -101,9 +105,26 @@ func (c *cycle) setStatus(d *device, status *v1alpha1.GPUDeviceStatus) {
 		status.Replaces = d.replaces
 	}
 
-	conditions := conditions{&status.Conditions, d.obj.Generation, c.timestamp()}
-	waiting := c.startRefusal(d)
+	c.setConditions(d, conditions{&status.Conditions, d.obj.Generation, c.timestamp()})
+
+	// Tables show the first that is False, so the one that says most comes first.
+	order := []string{v1alpha1.ConditionReady, v1alpha1.ConditionStartable, v1alpha1.ConditionNodeAvailable}
+	slices.SortStableFunc(status.Conditions, func(a, b metav1.Condition) int { return slices.Index(order, a.Type) - slices.Index(order, b.Type) })
+}
+
+func (c *cycle) setConditions(d *device, conditions conditions) {
+	at, waiting := d.target(), c.startRefusal(d)
+	withEarmark := func(refusal *Refusal) *Refusal {
+		if at.earmark.node == "" {
+			return refusal
+		}
+		return refuse(refusal.Reason, "%s; node %s is earmarked for it until %s, so units that come free there go to it alone", refusal.Message, at.earmark.node, formatTime(at.earmark.expiry()))
+	}
 	switch {
+	case at.phase == v1alpha1.PhaseAttached && at.borrowed:
+		conditions.set(v1alpha1.ConditionReady, true, string(at.phase), fmt.Sprintf("borrowed by the preemptible VMI %s on node %s", at.vmi.Name, at.node))
+	case at.phase == v1alpha1.PhaseBound && c.lendTo(d) != "":
+		conditions.set(v1alpha1.ConditionReady, true, string(at.phase), fmt.Sprintf("held on node %s, and lent to %s while it is idle", at.node, c.lendTo(d)))
 	case at.phase == v1alpha1.PhaseAttached:
 		conditions.set(v1alpha1.ConditionReady, true, string(at.phase), fmt.Sprintf("attached to the VMI %s on node %s", at.vmi.Name, at.node))
 	case at.phase == v1alpha1.PhaseBound:
@@ -114,19 +135,15 @@ func (c *cycle) setStatus(d *device, status *v1alpha1.GPUDeviceStatus) {
 	case d.obj.DeletionTimestamp != nil && !at.counted():
 		conditions.set(v1alpha1.ConditionReady, false, "Deleting", "it has given up its units, and goes when its finalizers do")
 	case waiting != nil && !at.counted():
-		conditions.refuse(v1alpha1.ConditionReady, waiting)
+		conditions.refuse(v1alpha1.ConditionReady, withEarmark(waiting))
 		waiting = nil
 	case d.refusal != nil:
-		conditions.refuse(v1alpha1.ConditionReady, d.refusal)
-	case at != d.seen:
+		conditions.refuse(v1alpha1.ConditionReady, withEarmark(d.refusal))
+	case at.phase != d.seen.phase:
 		conditions.refuse(v1alpha1.ConditionReady, refuse(NodeUnavailable, "it has lost its place on node %s", d.seen.node))
 	}
 	conditions.refuse(v1alpha1.ConditionStartable, waiting)
 	c.setNodeAvailable(d, conditions)
-
-	// Tables show the first that is False, so the one that says most comes first.
-	order := []string{v1alpha1.ConditionReady, v1alpha1.ConditionStartable, v1alpha1.ConditionNodeAvailable}
-	slices.SortStableFunc(status.Conditions, func(a, b metav1.Condition) int { return slices.Index(order, a.Type) - slices.Index(order, b.Type) })
 }
 
 // startRefusal returns why the oldest VM that waits for a device does.

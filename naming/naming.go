@@ -25,6 +25,16 @@ const (
 const (
 	// HoldAnnotation, as "true" on a VM's template, keeps its GPUs while it is stopped.
 	HoldAnnotation = Group + "/hold"
+	// LendToAnnotation on a VM's template is the lendTo of the GPUs that it holds.
+	LendToAnnotation = Group + "/lend-to"
+	// PreemptibleAnnotation, as "true" on a VM's template, runs it on spare units, which can be taken back.
+	PreemptibleAnnotation = Group + "/preemptible"
+	// DisruptionGroupAnnotation on a VM's template names the VMs of its namespace that share a disruption budget.
+	DisruptionGroupAnnotation = Group + "/disruption-group"
+	// MaxUnavailableAnnotation is how many of that group, or what percentage, a closing window may have down at once.
+	MaxUnavailableAnnotation = Group + "/max-unavailable"
+	// MinAvailableAnnotation is how many of that group, or what percentage, a closing window leaves running until its deadline.
+	MinAvailableAnnotation = Group + "/min-available"
 	// AskAnnotation, as "RemainingBudget" on a GPUDevice that is created as a dry run, gets the
 	// warning "RemainingBudget: 3" or "RemainingBudget: unlimited", for its namespace and class.
 	AskAnnotation = Group + "/ask"

@@ -137,6 +137,10 @@ type GPUClassSpec struct {
 	// +kubebuilder:default=Allow
 	// +optional
 	RawUse RawUse `json:"rawUse,omitempty"`
+
+	// Scoring chooses among the nodes that have room. The default is MostAllocated, by GPUs alone.
+	// +optional
+	Scoring *Scoring `json:"scoring,omitempty"`
 }
 
 // Match selects units. A unit must be in every list that is given.
@@ -191,7 +195,7 @@ type Toleration struct {
 
 // GPUClassStatus is what can be had of a class. Everyone may read it, so it names no node and no tenant.
 type GPUClassStatus struct {
-	// Free is the number of free units on eligible nodes.
+	// Free is the number of free units on eligible nodes. Borrowed units are free, and earmarked ones are not.
 	// +optional
 	Free int64 `json:"free"`
 

@@ -43,6 +43,8 @@ const (
 // +kubebuilder:printcolumn:name=VM,type=string,JSONPath=`.status.attachedTo.name`
 // +kubebuilder:printcolumn:name=Reason,type=string,JSONPath=`.status.conditions[?(@.status=="False")].reason`
 // +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name=Lend-To,type=string,JSONPath=`.spec.lendTo`,priority=1
+// +kubebuilder:printcolumn:name=Borrowed,type=boolean,JSONPath=`.status.borrowed`,priority=1
 // +kubebuilder:printcolumn:name=Message,type=string,JSONPath=`.status.conditions[?(@.status=="False")].message`,priority=1
 type GPUDevice struct {
 	metav1.TypeMeta   `json:",inline"`
@@ -74,6 +76,12 @@ type GPUDeviceSpec struct {
 	// +kubebuilder:validation:MaxProperties=64
 	// +optional
 	NodeSelector map[string]string `json:"nodeSelector,omitempty"`
+
+	// LendTo lets preemptible VMs use the units while the device is idle: those in one namespace and below it, or with "*" all.
+	// +kubebuilder:validation:MaxLength=63
+	// +kubebuilder:validation:XValidation:rule="self.matches('^([*]|[a-z0-9]([-a-z0-9]*[a-z0-9])?)?$')",message="lendTo must be * or the name of one namespace: lower-case letters, digits and dashes"
+	// +optional
+	LendTo string `json:"lendTo,omitempty"`
 }
 
 // GPUDeviceStatus is the binder's record of a device. Nobody else may write it.
@@ -94,6 +102,14 @@ type GPUDeviceStatus struct {
 	// +optional
 	AttachedTo *Attachment `json:"attachedTo,omitempty"`
 
+	// Borrowed is true while a preemptible VM has the device. Its units are free or lent ones, and can be reclaimed.
+	// +optional
+	Borrowed bool `json:"borrowed,omitempty"`
+
+	// Earmark is the node whose units are kept for this device, as they come free, while it waits.
+	// +optional
+	Earmark *Earmark `json:"earmark,omitempty"`
+
 	// Replaces holds the UIDs of the held devices in whose place this one was bound. The binder deletes them.
 	// +listType=atomic
 	// +optional
@@ -104,6 +120,14 @@ type GPUDeviceStatus struct {
 	// +listMapKey=type
 	// +optional
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// Earmark keeps a node's free units of one class for one order.
+type Earmark struct {
+	// NodeName is the node.
+	NodeName string `json:"nodeName"`
+	// Until is when the earmark expires.
+	Until metav1.Time `json:"until"`
 }
 
 // Attachment names a VirtualMachineInstance in the device's namespace.

@@ -26,6 +26,7 @@ func AddToScheme(scheme *runtime.Scheme) error {
 		&GPUDevice{}, &GPUDeviceList{},
 		&GPUBudget{}, &GPUBudgetList{},
 		&GPUNode{}, &GPUNodeList{},
+		&GPUWindow{}, &GPUWindowList{},
 	)
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil

@@ -90,13 +90,16 @@ func (s *Store) Apply(action *model.Action, now time.Time) bool {
 		}
 		return stored == nil
 	}
-	if stored == nil || stored.GetResourceVersion() != action.Before.GetResourceVersion() {
+	if version := action.Before.GetResourceVersion(); stored == nil || stored.GetUID() != action.Before.GetUID() || version != "" && stored.GetResourceVersion() != version {
 		return false
 	}
-	if action.Verb == model.Delete {
-		s.Delete(stored, now)
-	} else {
+	switch {
+	case action.Verb != model.Delete:
 		s.Put(clone(action.After))
+	case action.GracePeriod != nil:
+		s.Remove(stored) // As kubelet would, a second later.
+	default:
+		s.Delete(stored, now)
 	}
 	return true
 }

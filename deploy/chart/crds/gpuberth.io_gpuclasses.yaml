@@ -182,6 +182,80 @@ spec:
                     device.gpuberth.io or devices.kubevirt.io
                   rule: '!self.contains(''kubernetes.io/'') && !self.startsWith(''requests.'')
                     && !self.startsWith(''device.gpuberth.io/'') && !self.startsWith(''devices.kubevirt.io/'')'
+              scoring:
+                description: Scoring chooses among the nodes that have room. The default
+                  is MostAllocated, by GPUs alone.
+                properties:
+                  shape:
+                    description: Shape gives the score at some utilizations. It is
+                      linear between them, and flat beyond.
+                    items:
+                      description: ShapePoint is one point of a shape.
+                      properties:
+                        score:
+                          description: Score is from 0 to 10.
+                          format: int32
+                          maximum: 10
+                          minimum: 0
+                          type: integer
+                        utilization:
+                          description: Utilization is in percent.
+                          format: int32
+                          maximum: 100
+                          minimum: 0
+                          type: integer
+                      required:
+                      - score
+                      - utilization
+                      type: object
+                    maxItems: 101
+                    minItems: 1
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - utilization
+                    x-kubernetes-list-type: map
+                  strategy:
+                    default: MostAllocated
+                    description: Strategy is MostAllocated, which keeps whole nodes
+                      free, LeastAllocated, or RequestedToCapacityRatio.
+                    enum:
+                    - MostAllocated
+                    - LeastAllocated
+                    - RequestedToCapacityRatio
+                    type: string
+                  weights:
+                    description: Weights say how much each resource counts. The default
+                      is the GPUs alone.
+                    properties:
+                      cpu:
+                        description: CPU is the weight of the node's CPU.
+                        format: int32
+                        maximum: 100
+                        minimum: 0
+                        type: integer
+                      gpu:
+                        description: GPU is the weight of the class's units.
+                        format: int32
+                        maximum: 100
+                        minimum: 0
+                        type: integer
+                      memory:
+                        description: Memory is the weight of the node's memory.
+                        format: int32
+                        maximum: 100
+                        minimum: 0
+                        type: integer
+                    type: object
+                    x-kubernetes-validations:
+                    - message: at least one of the weights gpu, cpu and memory must
+                        be above 0
+                      rule: self.?gpu.orValue(0) + self.?cpu.orValue(0) + self.?memory.orValue(0)
+                        > 0
+                type: object
+                x-kubernetes-validations:
+                - message: the strategy RequestedToCapacityRatio needs a shape, and
+                    the others take none
+                  rule: has(self.shape) == (self.strategy == 'RequestedToCapacityRatio')
               tolerations:
                 description: Tolerations are added to the pods of the class's VMs.
                 items:
@@ -309,7 +383,8 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               free:
-                description: Free is the number of free units on eligible nodes.
+                description: Free is the number of free units on eligible nodes. Borrowed
+                  units are free, and earmarked ones are not.
                 format: int64
                 type: integer
               maxFreePerNode:

@@ -38,6 +38,14 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .spec.lendTo
+      name: Lend-To
+      priority: 1
+      type: string
+    - jsonPath: .status.borrowed
+      name: Borrowed
+      priority: 1
+      type: boolean
     - jsonPath: .status.conditions[?(@.status=="False")].message
       name: Message
       priority: 1
@@ -88,6 +96,16 @@ spec:
                 x-kubernetes-validations:
                 - message: count is immutable
                   rule: self == oldSelf
+              lendTo:
+                description: 'LendTo lets preemptible VMs use the units while the
+                  device is idle: those in one namespace and below it, or with "*"
+                  all.'
+                maxLength: 63
+                type: string
+                x-kubernetes-validations:
+                - message: 'lendTo must be * or the name of one namespace: lower-case
+                    letters, digits and dashes'
+                  rule: self.matches('^([*]|[a-z0-9]([-a-z0-9]*[a-z0-9])?)?$')
               nodeSelector:
                 additionalProperties:
                   type: string
@@ -118,6 +136,10 @@ spec:
                 required:
                 - name
                 type: object
+              borrowed:
+                description: Borrowed is true while a preemptible VM has the device.
+                  Its units are free or lent ones, and can be reclaimed.
+                type: boolean
               boundAt:
                 description: BoundAt is when the device came to that node.
                 format: date-time
@@ -183,6 +205,21 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              earmark:
+                description: Earmark is the node whose units are kept for this device,
+                  as they come free, while it waits.
+                properties:
+                  nodeName:
+                    description: NodeName is the node.
+                    type: string
+                  until:
+                    description: Until is when the earmark expires.
+                    format: date-time
+                    type: string
+                required:
+                - nodeName
+                - until
+                type: object
               nodeName:
                 description: NodeName is the node that the device occupies, or for
                   a Lost one, the node it was on.

@@ -99,10 +99,21 @@ type affinity struct {
 	first     bool    // no pod matches but the pod itself, which may then begin anywhere
 	shunned   domains // by the pod's anti-affinity
 	forbidden domains // by other pods'
+	// yielding holds, in place of those two, the domains that each pod which yields rules out.
+	yielding map[*Pod]domains
 }
 
-func (c *Cluster) affinityOf(obj *corev1.Pod, pod *Pod) affinity {
-	a := affinity{wanted: domains{}, shunned: domains{}, forbidden: domains{}}
+func (c *Cluster) affinityOf(obj *corev1.Pod, pod *Pod, yields func(*Pod) bool) affinity {
+	a := affinity{wanted: domains{}, shunned: domains{}, forbidden: domains{}, yielding: map[*Pod]domains{}}
+	ruleOut := func(into domains, key string, other *Pod) {
+		if yields(other) {
+			if a.yielding[other] == nil {
+				a.yielding[other] = domains{}
+			}
+			into = a.yielding[other]
+		}
+		c.mark(into, key, other)
+	}
 	if spec := obj.Spec.Affinity; spec != nil && spec.PodAffinity != nil {
 		a.required = newTerms(obj.Namespace, spec.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution)
 	}
@@ -116,13 +127,13 @@ func (c *Cluster) affinityOf(obj *corev1.Pod, pod *Pod) affinity {
 	}
 	a.first = len(a.wanted) == 0 && c.matchesAll(a.required, pod)
 	for _, t := range pod.antiAffinity {
-		c.eachMatch(t, func(other *Pod) { c.mark(a.shunned, t.topologyKey, other) })
+		c.eachMatch(t, func(other *Pod) { ruleOut(a.shunned, t.topologyKey, other) })
 	}
 	for _, namespace := range []string{pod.namespace, anyNamespace} {
 		for other := range c.repelling[namespace] {
 			for _, t := range other.antiAffinity {
 				if c.matches(t, pod) {
-					c.mark(a.forbidden, t.topologyKey, other)
+					ruleOut(a.forbidden, t.topologyKey, other)
 				}
 			}
 		}

@@ -2,6 +2,7 @@ package fit
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -19,16 +20,22 @@ type Check struct {
 	affinity     affinity
 	spread       []spread
 	volumes      volumes
+	yields       func(*Pod) bool
 }
 
 // Check prepares to test nodes for a pod that is not seated, and that will be given some more tolerations.
-func (c *Cluster) Check(obj *corev1.Pod, pod *Pod, tolerations []corev1.Toleration) *Check {
+// The requests, ports and anti-affinity of pods that yield do not count. With nil, none does.
+func (c *Cluster) Check(obj *corev1.Pod, pod *Pod, tolerations []corev1.Toleration, yields func(*Pod) bool) *Check {
+	if yields == nil {
+		yields = func(*Pod) bool { return false }
+	}
 	check := &Check{
+		yields:       yields,
 		cluster:      c,
 		pod:          pod,
 		tolerations:  slices.Concat(obj.Spec.Tolerations, tolerations),
 		nodeAffinity: nodeaffinity.GetRequiredNodeAffinity(obj),
-		affinity:     c.affinityOf(obj, pod),
+		affinity:     c.affinityOf(obj, pod, yields),
 		volumes:      c.volumesOf(pod),
 	}
 	check.spread = check.spreadOf(obj)
@@ -58,7 +65,7 @@ func (k *Check) Misfit(node *Node) string {
 	if taint, found := node.Untolerated(k.tolerations); found {
 		return fmt.Sprintf("the taint %s is not tolerated", taint.ToString())
 	}
-	if name, found := Lacks(node.Allocatable, k.cluster.requested[node.Object.Name], k.pod.Requests); found {
+	if name, found := k.lacks(node); found {
 		return fmt.Sprintf("insufficient %s (the pod asks for %s)", name, format(name, k.pod.Requests[name]))
 	}
 	for _, misfit := range []func(*Node) string{k.portMisfit, k.affinity.misfit, k.spreadMisfit, k.volumeMisfit} {
@@ -67,6 +74,38 @@ func (k *Check) Misfit(node *Node) string {
 		}
 	}
 	return ""
+}
+
+func (k *Check) lacks(node *Node) (corev1.ResourceName, bool) {
+	requested := k.cluster.requested[node.Object.Name]
+	if _, found := Lacks(node.Allocatable, requested, k.pod.Requests); !found {
+		return "", false
+	}
+	requested = maps.Clone(requested)
+	for other := range k.cluster.onNode[node.Object.Name] {
+		if k.yields(other) {
+			requested.add(other.Requests, -1)
+		}
+	}
+	return Lacks(node.Allocatable, requested, k.pod.Requests)
+}
+
+// Blockers returns the pods that yield, and that keep this one off a node by a port or by anti-affinity.
+func (k *Check) Blockers(node *Node) []*Pod {
+	var blockers []*Pod
+	for other, domains := range k.affinity.yielding {
+		if within(domains, node) {
+			blockers = append(blockers, other)
+		}
+	}
+	for _, port := range k.pod.ports {
+		for other := range k.cluster.onNode[node.Object.Name] {
+			if slices.ContainsFunc(other.ports, port.collides) {
+				blockers = append(blockers, other)
+			}
+		}
+	}
+	return blockers
 }
 
 func (k *Check) selects(node *Node) bool {
@@ -78,7 +117,7 @@ func (k *Check) selects(node *Node) bool {
 func (k *Check) portMisfit(node *Node) string {
 	for _, port := range k.pod.ports {
 		for other := range k.cluster.onNode[node.Object.Name] {
-			if slices.ContainsFunc(other.ports, port.collides) {
+			if slices.ContainsFunc(other.ports, port.collides) && !k.yields(other) {
 				return fmt.Sprintf("host port %d is taken", port.port)
 			}
 		}

@@ -70,7 +70,7 @@ func podOf(id, spec string) *corev1.Pod {
 }
 
 func accepting(c *Cluster, obj *corev1.Pod) string {
-	check := c.Check(obj, NewPod(obj), nil)
+	check := c.Check(obj, NewPod(obj), nil, nil)
 	var names []string
 	for _, name := range []string{"a1", "a2", "b1"} {
 		if check.Misfit(c.nodes[name]) == "" {

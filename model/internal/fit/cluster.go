@@ -91,6 +91,11 @@ func (c *Cluster) SetNamespace(name string, set labels.Set) bool {
 	return changed
 }
 
+// Requested returns what the pods on a node ask for. It must not be modified.
+func (c *Cluster) Requested(node string) Resources {
+	return c.requested[node]
+}
+
 // Seat counts a pod as being on a node.
 func (c *Cluster) Seat(pod *Pod, node string) {
 	pod.node = node

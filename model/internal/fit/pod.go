@@ -15,6 +15,8 @@ import (
 // Pod is what a pod means to its neighbours.
 type Pod struct {
 	Requests Resources
+	// Owner is for the caller to set and read.
+	Owner types.UID
 
 	namespace    string
 	labels       labels.Set

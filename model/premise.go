@@ -1,0 +1,50 @@
+package model
+
+import "slices"
+
+// premise is what a question about budgets supposes.
+type premise struct {
+	claims   []claim     // count as if they were booked
+	without  []claimKind // do not count
+	replaces int64       // how many units those claims give back
+}
+
+// replacing supposes that some devices were gone.
+func replacing(devices []*device) premise {
+	terms := premise{claims: negated(charges(charged, devices))}
+	for _, d := range devices {
+		terms.replaces += d.count
+	}
+	return terms
+}
+
+// guaranteed also supposes that every borrower were gone, as a guaranteed VM can have them evicted.
+func guaranteed(terms premise) premise {
+	terms.without = []claimKind{owed, shared}
+	return terms
+}
+
+// useAt returns what counts against a namespace's budgets and quotas, as claims that are charged or raw.
+func (s *Snapshot) useAt(namespace string, terms premise) balance {
+	use := balance{}
+	add := func(it item, count int64) {
+		switch {
+		case slices.Contains(terms.without, it.kind) || it.kind <= earmarked:
+		case it.kind == raw:
+			addTo(use, it, count)
+		case it.kind == shared:
+			addTo(use, item{charged, it.name}, -count)
+		default:
+			addTo(use, item{charged, it.name}, count)
+		}
+	}
+	for it, count := range s.ledger.subtrees[namespace] {
+		add(it, count)
+	}
+	for _, c := range terms.claims {
+		if path, _ := s.tree.Path(c.account); slices.Contains(path, namespace) {
+			add(c.item, c.count)
+		}
+	}
+	return use
+}
