@@ -30,12 +30,8 @@ func (o *Options) validate() error {
 	switch {
 	case o.Namespace == "":
 		return errors.New("the namespace must not be empty")
-	case o.LossGrace < 0 || o.StartGrace < 0:
-		return fmt.Errorf("the loss grace (%s) and the start grace (%s) must not be negative", o.LossGrace, o.StartGrace)
-	case o.ScheduleGrace < time.Second:
-		return fmt.Errorf("the schedule grace is %s, and must be at least 1s", o.ScheduleGrace)
 	case o.LeaseDuration < time.Second:
 		return fmt.Errorf("the lease duration is %s, and must be at least 1s", o.LeaseDuration)
 	}
-	return nil
+	return o.Validate()
 }

@@ -20,6 +20,7 @@ import (
 
 	"github.com/gpuberth/gpuberth/binder"
 	"github.com/gpuberth/gpuberth/internal/logging"
+	"github.com/gpuberth/gpuberth/internal/modelflags"
 	"github.com/gpuberth/gpuberth/internal/version"
 	"github.com/gpuberth/gpuberth/model"
 )
@@ -83,12 +84,8 @@ func command() *cobra.Command {
 }
 
 func addFlags(flags *pflag.FlagSet, options *binder.Options) {
+	flags.AddFlagSet(modelflags.For(&options.Options))
 	flags.StringVar(&options.KubeVirtUser, "kubevirt-user", "system:serviceaccount:kubevirt:kubevirt-controller", "user as which KubeVirt creates launcher pods")
-	flags.BoolVar(&options.ManagePermittedHostDevices, "manage-permitted-host-devices", true, "keep an entry for each class in KubeVirt's permittedHostDevices, if it has that list")
-	flags.StringVar(&options.TenantPrefix, "tenant-prefix", "", "namespaces with this prefix nest by dashes, as in tenant-acme-dev below tenant-acme")
-	flags.DurationVar(&options.LossGrace, "loss-grace", options.LossGrace, "how long a node may be NotReady, or short of units, before idle devices leave it")
-	flags.DurationVar(&options.StartGrace, "start-grace", options.StartGrace, "how long a starting VM waits for such a node before its devices move")
-	flags.DurationVar(&options.ScheduleGrace, "schedule-grace", options.ScheduleGrace, "how long kube-scheduler may refuse a pinned pod before the binder steps in")
 	flags.DurationVar(&options.LeaseDuration, "lease-duration", 15*time.Second, "how long a leader that has vanished goes unreplaced")
 	flags.StringVar(&options.TLSSecret, "tls-secret", "", "serve the certificate that cert-manager or the like keeps in the Secret of this `name`, and leave caBundle to it (default: make one)")
 	flags.StringVar(&options.CertDir, "cert-dir", filepath.Join(os.TempDir(), "gpuberth-binder"), "writable directory for a copy of the serving certificate")

@@ -8,11 +8,13 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpuberth/gpuberth/internal/cli/display"
 	"github.com/gpuberth/gpuberth/internal/cli/live"
 	"github.com/gpuberth/gpuberth/internal/cli/outcome"
+	"github.com/gpuberth/gpuberth/internal/modelflags"
 	"github.com/gpuberth/gpuberth/internal/plan"
 	"github.com/gpuberth/gpuberth/model"
 )
@@ -43,8 +45,9 @@ func newPlanCommand(cluster *connection) *cobra.Command {
 		Example: planExamples,
 		Long: `Show what the binder would do, on manifests or the live cluster. It changes nothing.
 
-With -f, --namespace is that of objects that name none. Without, it is the only one to
-show, and the binder's flags default to those in its Deployment.`,
+It takes the binder's flags, such as --tenant-prefix and the graces. With -f, --namespace
+is that of objects that name none. Without, it is the only one to show, and the binder's
+flags default to those in its Deployment.`,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 {
@@ -60,17 +63,14 @@ show, and the binder's flags default to those in its Deployment.`,
 	flags.StringArrayVar(&f.Drain, "drain", nil, "cordon this `node` and restart its VMs; repeatable")
 	f.output = addOutput(command, table)
 	flags.BoolVarP(&f.everywhere, "all-namespaces", "A", false, "show every namespace, as is the default")
-	flags.StringVar(&f.TenantPrefix, "tenant-prefix", "", "the binder's: namespaces with this `prefix` nest by dashes")
-	flags.DurationVar(&f.LossGrace, "loss-grace", f.LossGrace, "the binder's: how long a node may be NotReady, or short of units, before idle devices leave it")
-	flags.DurationVar(&f.StartGrace, "start-grace", f.StartGrace, "the binder's: how long a starting VM waits for such a node")
-	flags.DurationVar(&f.ScheduleGrace, "schedule-grace", f.ScheduleGrace, "the binder's: how long kube-scheduler may refuse a pinned pod")
+	flags.AddFlagSet(modelflags.For(&f.Options.Options))
 	completeFlag(command, "drain", cluster.complete(nodeNames))
 	return command
 }
 
 func (f *planFlags) run(command *cobra.Command, _ []string) (err error) {
-	if min(f.LossGrace, f.StartGrace, f.ScheduleGrace) < 0 {
-		return errors.New("--loss-grace, --start-grace and --schedule-grace must not be negative")
+	if err := f.Validate(); err != nil {
+		return err
 	}
 	f.Now = time.Now().Truncate(time.Second)
 	if f.At, err = parseTime(f.at, f.Now); err != nil {
@@ -108,12 +108,12 @@ func (f *planFlags) read(command *cobra.Command) (*plan.Input, error) {
 	if err != nil {
 		return nil, err
 	}
-	binders, _ := cluster.Settings(command.Context(), tenantPrefix(command))
-	for name, grace := range map[string]*time.Duration{"loss-grace": &binders.LossGrace, "start-grace": &binders.StartGrace, "schedule-grace": &binders.ScheduleGrace} {
-		if command.Flags().Changed(name) {
-			*grace, _ = command.Flags().GetDuration(name) // It has been parsed once already.
+	binders, _ := cluster.Settings(command.Context(), nil)
+	modelflags.For(&binders.Options).VisitAll(func(setting *pflag.Flag) {
+		if given := command.Flags().Lookup(setting.Name); given.Changed {
+			_ = setting.Value.Set(given.Value.String()) // It has been parsed once already.
 		}
-	}
+	})
 	f.Options.Options = binders.Options
 	return plan.ReadCluster(command.Context(), config)
 }

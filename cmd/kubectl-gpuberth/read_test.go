@@ -142,7 +142,7 @@ func TestBadUse(t *testing.T) {
 		args  []string
 		want  string
 	}{
-		{object("GPUWindow", "night"), nil, `has no kind "GPUWindow"`},
+		{object("GPUSchedule", "night"), nil, `has no kind "GPUSchedule"`},
 		{object("GPULayout", "mixed"), nil, `has no kind "GPULayout"`},
 		{strings.Replace(h100, "v1alpha1", "v1", 1), nil, `apiVersion is "gpuberth.io/v1", and a GPUClass needs gpuberth.io/v1alpha1`},
 		{"apiVersion: v1\nkind: Node", nil, "metadata.name: Required value"},
@@ -153,7 +153,7 @@ func TestBadUse(t *testing.T) {
 		{"", lines{"--at", "tomorrow"}, `--at is "tomorrow"`},
 		{"", lines{"--at", "2027-01-01T00:00:00"}, "with its zone"},
 		{"", lines{"-o", "xml"}, "table, json or yaml"},
-		{"", lines{"--loss-grace", "-1s"}, "must not be negative"},
+		{"", lines{"--loss-grace", "-1s"}, "--loss-grace is -1s, and must be at least 0s"},
 		{"", lines{"second.yaml"}, "put -f before each file"},
 	} {
 		got := execute(c.stdin, append(lines{"-f", "-"}, c.args...)...)

@@ -42,6 +42,12 @@ binder:
   startGrace: 1m
   # How long kube-scheduler may refuse a pinned pod before the binder steps in.
   scheduleGrace: 1m
+  # The longest that a preemptible VM may take to shut down.
+  reclaimGrace: 2m
+  # How long an order of several units waits before it earmarks a node. 0s turns earmarks off.
+  earmarkAfter: 1m
+  # How long an earmark lasts.
+  earmarkFor: 12h
   # The port of the webhooks' Service. The pods listen on 9443.
   servicePort: 443
   # No GPU VM starts without the binder. On a cluster that is full, this priority preempts other pods.

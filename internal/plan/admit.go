@@ -14,9 +14,26 @@ import (
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/internal/plan/internal/launcher"
+	"github.com/gpuberth/gpuberth/internal/store"
 	"github.com/gpuberth/gpuberth/model"
 	"github.com/gpuberth/gpuberth/naming"
 )
+
+// permitClasses lets the binder bring KubeVirt's list of permitted devices up to date, as it would before any VM came.
+func (p *planner) permitClasses() {
+	snapshot := model.New(p.options.Options)
+	stored := store.New(store.Feed(snapshot))
+	for _, class := range list[*v1alpha1.GPUClass](p.Input) {
+		stored.Put(class.DeepCopy())
+	}
+	for _, kubeVirt := range list[*virtv1.KubeVirt](p.Input) {
+		stored.Put(kubeVirt)
+	}
+	stored.Settle(snapshot, p.seen)
+	for _, kubeVirt := range store.List[*virtv1.KubeVirt](stored) {
+		p.add(kubeVirt)
+	}
+}
 
 func (p *planner) prepareAdmission() {
 	p.admission, p.platform.Known = model.New(p.options.Options), sets.Set[string]{}
@@ -168,6 +185,7 @@ func (p *planner) attachDevices(instance *vmi, node string) {
 	var references []struct {
 		Device, Class string
 		Count         int32
+		Preemptible   bool
 	}
 	_ = json.Unmarshal([]byte(instance.Annotations[naming.ReferencesAnnotation]), &references) // AdmitVMI has just written it.
 	others := slices.Clone(p.attached[instance.UID])
@@ -177,24 +195,28 @@ func (p *planner) attachDevices(instance *vmi, node string) {
 	for _, ref := range references {
 		device := get[*v1alpha1.GPUDevice](p.Input, instance.Namespace, ref.Device)
 		if device == nil && !slices.ContainsFunc(others, func(d *v1alpha1.GPUDevice) bool { return d.Spec.ClassName == ref.Class }) {
-			device = p.templateDevice(instance, ref.Class, ref.Count)
+			device = p.templateDevice(instance, ref.Class, ref.Count, ref.Preemptible)
 		}
 		if device != nil && device.Status.AttachedTo == nil {
 			device.Status.Phase, device.Status.NodeName = v1alpha1.PhaseAttached, node
 			device.Status.AttachedTo = &v1alpha1.Attachment{Name: instance.Name, UID: instance.UID}
+			others = append(others, device)
 		}
+	}
+	for _, device := range others {
+		device.Status.Borrowed = device.Status.Borrowed || references[0].Preemptible
 	}
 }
 
 // templateDevice finds or makes the device for a running VMI's entries of a class.
-func (p *planner) templateDevice(instance *vmi, class string, count int32) *v1alpha1.GPUDevice {
+func (p *planner) templateDevice(instance *vmi, class string, count int32, preemptible bool) *v1alpha1.GPUDevice {
 	for n := 0; ; n++ {
 		name := naming.TemplateDevice(instance.Name, n)
 		device := get[*v1alpha1.GPUDevice](p.Input, instance.Namespace, name)
 		if device == nil {
 			// Whether it outlasts the VMI is the model's to say, and only one that a VM owns can.
 			owner := controllerOf(instance)
-			if owner.Kind != vmKind {
+			if owner.Kind != vmKind || preemptible {
 				owner = *metav1.NewControllerRef(instance, virtv1.VirtualMachineInstanceGroupVersionKind)
 			}
 			device = &v1alpha1.GPUDevice{

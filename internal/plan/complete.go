@@ -39,6 +39,10 @@ func (p *planner) completeObjects() {
 		}
 	}
 	for _, obj := range all {
+		// A window's deadline counts from its creation if that is later than its closing.
+		if window, ok := obj.(*v1alpha1.GPUWindow); ok && window.CreationTimestamp.IsZero() {
+			window.CreationTimestamp = metav1.Unix(0, 0)
+		}
 		p.identify(obj)
 		completeDeletion(obj)
 		switch obj := obj.(type) {

@@ -38,9 +38,12 @@ type Device struct {
 	Reason    string         `json:"reason"`
 	Message   string         `json:"message"`
 
-	Class string `json:"-"`
-	Count int32  `json:"-"`
-	VMI   string `json:"-"`
+	Class    string `json:"-"`
+	Count    int32  `json:"-"`
+	VMI      string `json:"-"`
+	Borrowed bool   `json:"-"`
+	// Earmark is the node that is kept for it.
+	Earmark string `json:"-"`
 	// Was is the device in the input, or nil if it is new.
 	Was *Device `json:"-"`
 }
@@ -60,6 +63,10 @@ type Class struct {
 type Eviction struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
+
+	// Reason and Message say why the binder stops it. They are empty if it is drained.
+	Reason  string `json:"-"`
+	Message string `json:"-"`
 }
 
 // Start is a VMI, or a pod with none, that sets out to get GPUs. It ends with a node, a reason, or both if it is stuck there.
@@ -95,6 +102,7 @@ func describe(obj *v1alpha1.GPUDevice) Device {
 	device := Device{
 		Namespace: obj.Namespace, Name: obj.Name, Phase: cmp.Or(obj.Status.Phase, v1alpha1.PhasePending), NodeName: obj.Status.NodeName,
 		Class: obj.Spec.ClassName, Count: ptr.Deref(obj.Spec.Count, 1), VMI: ptr.Deref(obj.Status.AttachedTo, v1alpha1.Attachment{}).Name,
+		Borrowed: obj.Status.Borrowed, Earmark: ptr.Deref(obj.Status.Earmark, v1alpha1.Earmark{}).NodeName,
 	}
 	if i := slices.IndexFunc(obj.Status.Conditions, func(c metav1.Condition) bool { return c.Status == metav1.ConditionFalse }); i >= 0 {
 		device.Reason, device.Message = obj.Status.Conditions[i].Reason, obj.Status.Conditions[i].Message
@@ -117,6 +125,9 @@ func (p *planner) describeInput() map[key]*Device {
 func (p *planner) report(snapshot *model.Snapshot, stored *store.Store, warnings []model.Warning) {
 	o, before := &p.outcome, p.describeInput()
 	o.Devices, o.Classes, o.Evictions = []Device{}, []Class{}, append([]Eviction{}, o.Evictions...)
+	slices.SortFunc(o.Evictions, func(a, b Eviction) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
 	for _, obj := range store.List[model.Object](stored) {
 		switch obj := obj.(type) {
 		case *v1alpha1.GPUDevice:

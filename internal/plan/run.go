@@ -72,6 +72,7 @@ func Run(in *Input, options Options) (*Outcome, error) {
 	p.link()
 
 	// 2. Do what KubeVirt and the webhooks would.
+	p.permitClasses()
 	p.prepareAdmission()
 	for _, instance := range list[*vmi](in) {
 		p.completeVMI(instance)
@@ -90,6 +91,11 @@ func Run(in *Input, options Options) (*Outcome, error) {
 		stored.Put(obj)
 	}
 	warnings = append(warnings, stored.Settle(snapshot, options.At)...)
+
+	// 4. Let the VMs that it has evicted end, and start again.
+	for p.endEvicted(stored, &warnings) {
+		warnings = append(warnings, stored.Settle(snapshot, options.At)...)
+	}
 
 	p.report(snapshot, stored, warnings)
 	return &p.outcome, nil

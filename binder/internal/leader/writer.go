@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/tools/record"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/utils/ptr"
+	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
@@ -102,13 +103,20 @@ func (w *writer) write(ctx context.Context, action *model.Action) error {
 	case model.UpdateStatus:
 		return w.client.Status().Update(ctx, obj)
 	case model.Delete:
-		return w.client.Delete(ctx, obj, client.Preconditions{UID: ptr.To(obj.GetUID()), ResourceVersion: ptr.To(obj.GetResourceVersion())})
+		conditions := client.Preconditions{UID: ptr.To(obj.GetUID())}
+		if version := obj.GetResourceVersion(); version != "" {
+			conditions.ResourceVersion = &version
+		}
+		return w.client.Delete(ctx, obj, conditions, &client.DeleteOptions{GracePeriodSeconds: action.GracePeriod})
 	}
 	return fmt.Errorf("the model asked for the unknown verb %q", action.Verb)
 }
 
 // observe counts a write that has landed. Its precondition lets it do so only once.
 func observe(action *model.Action) {
+	if action.Reason != "" {
+		metrics.Evictions.WithLabelValues(string(action.Reason)).Inc()
+	}
 	waited := time.Since(action.Object().GetCreationTimestamp().Time).Seconds()
 	switch after := action.After.(type) {
 	case *corev1.Pod:
@@ -128,6 +136,8 @@ func outcomeOf(action *model.Action) []any {
 		return []any{"phase", obj.Status.Phase, "node", obj.Status.NodeName}
 	case *corev1.Pod:
 		return []any{"node", obj.Annotations[naming.NodeAnnotation]}
+	case *virtv1.VirtualMachineInstance:
+		return []any{"reason", action.Reason}
 	}
 	return nil
 }

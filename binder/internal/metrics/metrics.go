@@ -34,6 +34,12 @@ var (
 		Help: "Creations that this replica's webhooks refused, dry runs aside.",
 	}, []string{"resource", "reason"})
 
+	// Evictions is counted when the VMI has been deleted.
+	Evictions = factory.NewCounterVec(prometheus.CounterOpts{
+		Name: "gpuberth_evictions_total",
+		Help: "Preemptible VMIs that this replica has stopped. The reason is Reclaimed or WindowClosed.",
+	}, []string{"reason"})
+
 	// WriteFailures leaves out lost races, which are routine.
 	WriteFailures = factory.NewCounterVec(prometheus.CounterOpts{
 		Name: "gpuberth_write_failures_total",
@@ -45,6 +51,10 @@ var (
 		"Units by tenant, for billing. The state is attached, held, borrowed, lost, pending or raw.", "namespace", "class", "state")
 	allocatable = gauge("gpuberth_class_allocatable_units", "A class's units on eligible nodes, free or not.", "class")
 	free        = gauge("gpuberth_class_free_units", "A class's free units on eligible nodes.", "class")
+	earmarked   = gauge("gpuberth_class_earmarked_units", "A class's units that would be free, but are kept for waiting orders.", "class")
+	lendable    = gauge("gpuberth_class_lendable_units", "A class's units that are held, idle and offered to preemptible VMs.", "class")
+	lent        = gauge("gpuberth_class_lent_units", "Those of them that preemptible VMs are using.", "class")
+	open        = gauge("gpuberth_window_open", "1 if a GPUWindow's condition Open is true.", "window")
 	ready       = gauge("gpuberth_class_ready", "1 if a class's condition Ready is true.", "class")
 	waiting     = gauge("gpuberth_waiting", "Pods (kind start) and GPUDevices (kind order) that wait, by reason.", "kind", "reason")
 	longest     = gauge("gpuberth_longest_wait_seconds", "How long the oldest of those has waited.", "kind", "reason")
@@ -66,6 +76,8 @@ func register() *collector {
 	metrics.Registry.MustRegister(c)
 	Waited.WithLabelValues(Start)
 	Waited.WithLabelValues(Order)
+	Evictions.WithLabelValues(string(model.Reclaimed))
+	Evictions.WithLabelValues(string(model.WindowClosed))
 	return c
 }
 
@@ -76,7 +88,7 @@ func Lead(census func() model.Census) (stop func()) {
 }
 
 func (*collector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{leader, units, allocatable, free, ready, waiting, longest} {
+	for _, desc := range []*prometheus.Desc{leader, units, allocatable, free, earmarked, lendable, lent, open, ready, waiting, longest} {
 		out <- desc
 	}
 }
@@ -96,7 +108,13 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 	for name, class := range census.Classes {
 		set(allocatable, float64(class.Allocatable), name)
 		set(free, float64(class.Free), name)
+		set(earmarked, float64(class.Earmarked), name)
+		set(lendable, float64(class.Lendable), name)
+		set(lent, float64(class.Lent), name)
 		set(ready, oneIf(class.Ready), name)
+	}
+	for name, isOpen := range census.Windows {
+		set(open, oneIf(isOpen), name)
 	}
 	for kind, byReason := range map[string]map[model.Reason]model.Waiting{Start: census.Starts, Order: census.Orders} {
 		for reason, those := range byReason {

@@ -18,14 +18,16 @@ rules:
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
 - {apiGroups: [kubevirt.io], resources: [kubevirts, virtualmachines, virtualmachineinstances], verbs: [list, watch]}
+# To evict preemptible VMs.
+- {apiGroups: [kubevirt.io], resources: [virtualmachineinstances], verbs: [delete]}
 {{- if .Values.kubevirt.managePermittedHostDevices }}
 - {apiGroups: [kubevirt.io], resources: [kubevirts], verbs: [patch]}
 {{- end }}
 - {apiGroups: [gpuberth.io], resources: [gpuclasses], verbs: [list, watch, patch]}
-- {apiGroups: [gpuberth.io], resources: [gpubudgets], verbs: [list, watch]}
+- {apiGroups: [gpuberth.io], resources: [gpubudgets, gpuwindows], verbs: [list, watch]}
 # "bind" is what the policy gpuberth-devices asks for.
 - {apiGroups: [gpuberth.io], resources: [gpudevices], verbs: [list, watch, create, patch, delete, bind]}
-- {apiGroups: [gpuberth.io], resources: [gpuclasses/status, gpudevices/status, gpubudgets/status], verbs: [update]}
+- {apiGroups: [gpuberth.io], resources: [gpuclasses/status, gpudevices/status, gpubudgets/status, gpuwindows/status], verbs: [update]}
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
   resourceNames: [gpuberth]

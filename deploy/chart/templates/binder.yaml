@@ -55,6 +55,9 @@ spec:
         - --loss-grace={{ .Values.binder.lossGrace }}
         - --start-grace={{ .Values.binder.startGrace }}
         - --schedule-grace={{ .Values.binder.scheduleGrace }}
+        - --reclaim-grace={{ .Values.binder.reclaimGrace }}
+        - --earmark-after={{ .Values.binder.earmarkAfter }}
+        - --earmark-for={{ .Values.binder.earmarkFor }}
         {{- include "gpuberth.logFlags" . | nindent 8 }}
         ports:
         - {name: webhook, containerPort: 9443}

@@ -1,12 +1,12 @@
-# Everyone may read the classes. Whoever may edit a namespace may order devices
-# there, and read its budgets but not write them.
+# Everyone may read the classes and the windows. Whoever may edit a namespace may
+# order devices there, and read its budgets but not write them.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: gpuberth-classes
   labels: {{- include "gpuberth.labels" . | nindent 4 }}
 rules:
-- {apiGroups: [gpuberth.io], resources: [gpuclasses], verbs: [get, list, watch]}
+- {apiGroups: [gpuberth.io], resources: [gpuclasses, gpuwindows], verbs: [get, list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/spf13/pflag"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 
+	"github.com/gpuberth/gpuberth/internal/modelflags"
 	"github.com/gpuberth/gpuberth/model"
 )
 
@@ -52,14 +52,9 @@ func SettingsOf(deployment *appsv1.Deployment) (Settings, error) {
 	if deployment == nil {
 		return s, nil
 	}
-	flags := pflag.NewFlagSet(BinderName, pflag.ContinueOnError)
+	flags := modelflags.For(&s.Options)
 	flags.ParseErrorsAllowlist.UnknownFlags = true
 	flags.StringVar(&s.KubeVirtUser, "kubevirt-user", "", "")
-	flags.StringVar(&s.TenantPrefix, "tenant-prefix", "", "")
-	flags.DurationVar(&s.LossGrace, "loss-grace", s.LossGrace, "")
-	flags.DurationVar(&s.StartGrace, "start-grace", s.StartGrace, "")
-	flags.DurationVar(&s.ScheduleGrace, "schedule-grace", s.ScheduleGrace, "")
-	flags.BoolVar(&s.ManagePermittedHostDevices, "manage-permitted-host-devices", s.ManagePermittedHostDevices, "")
 	for _, container := range deployment.Spec.Template.Spec.Containers {
 		if container.Name != "binder" {
 			continue

@@ -2,6 +2,7 @@
 package outcome
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -74,7 +75,14 @@ func (o Report) Draw(page *display.Page) {
 	devices := table{header: "NAMESPACE DEVICE CLASS COUNT PHASE NODE VMI REASON WAS"}
 	shown := sets.Set[[2]string]{}
 	for _, d := range o.Devices {
-		devices.add(d.Namespace+"/"+d.Name, d.Message, d.Namespace, d.Name, d.Class, d.Count, d.Phase, d.NodeName, d.VMI, d.Reason, change(d))
+		phase, node := string(d.Phase), d.NodeName
+		if d.Borrowed {
+			phase += " (borrowed)"
+		}
+		if d.Earmark != "" {
+			node = d.Earmark + " (earmarked)"
+		}
+		devices.add(d.Namespace+"/"+d.Name, d.Message, d.Namespace, d.Name, d.Class, d.Count, phase, node, d.VMI, d.Reason, change(d))
 		shown.Insert([2]string{d.Namespace, d.Message})
 	}
 	for _, d := range o.Deleted {
@@ -87,9 +95,9 @@ func (o Report) Draw(page *display.Page) {
 		}
 		starts.add(s.Namespace+"/"+s.Name, s.Message, s.Namespace, nameOf(s), stateOf(s), s.NodeName, s.Reason)
 	}
-	evictions := table{header: "NAMESPACE EVICTED"}
+	evictions := table{header: "NAMESPACE EVICTED REASON"}
 	for _, e := range o.Evictions {
-		evictions.add("", "", e.Namespace, "vmi/"+e.Name)
+		evictions.add(e.Namespace+"/"+e.Name, e.Message, e.Namespace, "vmi/"+e.Name, cmp.Or(e.Reason, "Drained"))
 	}
 	classes := table{header: "CLASS FREE MAX-PER-NODE REASON"}
 	for _, c := range o.Classes {

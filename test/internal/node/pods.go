@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -15,8 +16,12 @@ import (
 	"github.com/gpuberth/gpuberth/test/internal/kubelet"
 )
 
-// LingerAnnotation keeps a terminating pod running, with its devices, until it is removed.
-const LingerAnnotation = "test.gpuberth.io/linger"
+const (
+	// LingerAnnotation keeps a terminating pod running, with its devices, until it is removed.
+	LingerAnnotation = "test.gpuberth.io/linger"
+	// DeafAnnotation keeps it running for its whole grace period, as a guest that ignores its shutdown would.
+	DeafAnnotation = "test.gpuberth.io/deaf"
+)
 
 // admittedPod is the verdict on a pod. It is kept until the pod has gone, so
 // that a stale watch cannot have a pod admitted twice.
@@ -67,7 +72,7 @@ func (n *Node) syncPods(ctx context.Context, node *corev1.Node, store cache.Stor
 		switch {
 		case finished(pod.Status.Phase):
 			n.end(p, pod.Status.Phase)
-		case exitsAtOnce(pod), pod.DeletionTimestamp != nil && !metav1.HasAnnotation(pod.ObjectMeta, LingerAnnotation):
+		case exitsAtOnce(pod), n.terminated(pod):
 			n.end(p, corev1.PodSucceeded)
 		}
 		// A conflict means that a newer version is on its way here.
@@ -76,6 +81,18 @@ func (n *Node) syncPods(ctx context.Context, node *corev1.Node, store cache.Stor
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// terminated reports whether a pod has been deleted, and has stopped.
+func (n *Node) terminated(pod *corev1.Pod) bool {
+	if pod.DeletionTimestamp == nil || metav1.HasAnnotation(pod.ObjectMeta, LingerAnnotation) {
+		return false
+	}
+	if left := time.Until(pod.DeletionTimestamp.Time); left > 0 && metav1.HasAnnotation(pod.ObjectMeta, DeafAnnotation) {
+		time.AfterFunc(left, n.poke)
+		return false
+	}
+	return true
 }
 
 // exitsAtOnce knows one command, which KubeVirt's temporary pod runs. All others run for ever.

@@ -70,6 +70,12 @@ func NamedDevice(name string) VMOption { return GPUs(naming.DevicePrefix+name, 1
 // Hold keeps the VM's GPUs while it is stopped.
 func Hold() VMOption { return Annotation(naming.HoldAnnotation, "true") }
 
+// Preemptible runs the VM on spare units.
+func Preemptible() VMOption { return Annotation(naming.PreemptibleAnnotation, "true") }
+
+// LendTo lends a held VM's GPUs while it is stopped.
+func LendTo(whom string) VMOption { return Annotation(naming.LendToAnnotation, whom) }
+
 // Annotation is put on the VMI, and so on its pods.
 func Annotation(key, value string) VMOption {
 	return func(t *Template) { metav1.SetMetaDataAnnotation(&t.ObjectMeta, key, value) }

@@ -32,6 +32,7 @@ var transient = []schema.GroupVersionKind{
 	corev1.SchemeGroupVersion.WithKind("Pod"),
 	v1alpha1.GroupVersion.WithKind("GPUDevice"),
 	v1alpha1.GroupVersion.WithKind("GPUBudget"),
+	v1alpha1.GroupVersion.WithKind("GPUWindow"),
 	corev1.SchemeGroupVersion.WithKind("ResourceQuota"),
 	corev1.SchemeGroupVersion.WithKind("PersistentVolumeClaim"),
 	corev1.SchemeGroupVersion.WithKind("PersistentVolume"),
