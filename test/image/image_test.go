@@ -43,9 +43,9 @@ func TestImage(t *testing.T) {
 		assert.Empty(t, machine.Faults(status.Units))
 	})
 	t.Run("the binder starts", func(t *testing.T) {
-		out, err := run("gpuberth-binder", "--help")
+		out, err := run("gpuberth-binder", "--version")
 		require.NoError(t, err)
-		assert.Contains(t, out, "--webhook-bind-address")
+		assert.Equal(t, "gpuberth-binder version v1.2.3", out)
 	})
 	t.Run("the user is not root", func(t *testing.T) {
 		user, err := store.Run("inspect", "--format", "{{.OCIv1.Config.User}}", container)
@@ -75,7 +75,7 @@ func build(t *testing.T, store buildah.Store) string {
 
 	const image = "localhost/gpuberth:test"
 	require.NoError(t, store.Build(cluster.Repository(), image,
-		"--build-arg", "BUILD_IMAGE="+builder, "--build-arg", "RUNTIME_IMAGE="+runtime,
+		"--build-arg", "BUILD_IMAGE="+builder, "--build-arg", "RUNTIME_IMAGE="+runtime, "--build-arg", "VERSION=1.2.3",
 		"--volume", buildCache+":"+buildCache, "--volume", moduleCache+":"+moduleCache))
 	container, err := store.Run("from", "--pull-never", image)
 	require.NoError(t, err)
