@@ -57,7 +57,8 @@ func haveEverythingHappen(t *testing.T, r *rig.Test) {
 
 	gpuNode := &v1alpha1.GPUNode{}
 	gpuNode.Name = "gpu-4"
-	r.Edit(gpuNode, func() { gpuNode.Spec.Cordoned = []string{slices.Min(slices.Collect(maps.Keys(r.Node("gpu-4").Host.Offered)))} })
+	mdevs := slices.Sorted(maps.Keys(r.Node("gpu-4").Host.Offered))
+	r.Edit(gpuNode, func() { gpuNode.Spec.Cordoned = mdevs[:1] })
 	r.Free("t4-4q", 7)
 	r.AddNode(rig.NodeSpec{Name: "unmatched", Host: host.Shapes["audio-companions"]})
 }

@@ -1,0 +1,46 @@
+package cordon
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+)
+
+const mdev = "4b20d080-1b54-4048-85b3-00000000006a"
+
+func node() *v1alpha1.GPUNode {
+	return &v1alpha1.GPUNode{
+		Spec: v1alpha1.GPUNodeSpec{Cordoned: []string{"0000:FF:00.0", "0000:ff:00.0"}},
+		Status: v1alpha1.GPUNodeStatus{Units: []v1alpha1.Unit{
+			{ID: "0008:01:00.0"}, {ID: "0009:01:00.0"}, {ID: "0000:0a:00.4", Card: "0000:0a:00.0"}, {ID: mdev, Card: "0000:3b:00.0", CardUUID: "GPU-5ac2"},
+		}},
+	}
+}
+
+func TestIDsAsPeopleTypeThem(t *testing.T) {
+	for typed, want := range map[string]string{
+		" 3B:00.0 ": "0000:3b:00.0", "00000000:3B:00.0": "0000:3b:00.0", "3b:00": "0000:3b:00.0", "gpu-5AC2": "0000:3b:00.0",
+		"a:0.4": "0000:0a:00.4", "9:01:00.0": "0009:01:00.0", "4B20D080-1B54-4048-85B3-00000000006A": mdev,
+	} {
+		got, err := resolve(node(), typed)
+		require.NoError(t, err, typed)
+		assert.Equal(t, want, got, typed)
+	}
+	for typed, want := range map[string]string{
+		"01:00.0": "give its domain too: 0008:01:00.0, 0009:01:00.0", "0000:01:00.0": "has no card or unit", "3b:00.1": "has no card or unit", "": "has no card or unit",
+	} {
+		_, err := resolve(node(), typed)
+		assert.ErrorContains(t, err, want, typed)
+	}
+}
+
+func TestACardThatHasBeenTakenOutCanBeUncordoned(t *testing.T) {
+	n := node()
+	result, err := edit(n, "ff:00.0", false)
+	require.NoError(t, err)
+	assert.True(t, result.Changed)
+	assert.Empty(t, n.Spec.Cordoned)
+}
