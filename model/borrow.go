@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 // borrows reports whether a demand is a preemptible VM's.
@@ -21,7 +23,7 @@ func (c *cycle) chooseSpare(p *pod, dm *demand) (*node, *Refusal) {
 		return nil, refusal
 	}
 	pending := uncounted(dm.devices)
-	overBudget := c.checkOrders(p.key.Namespace, ordersOf(pending), premise{})
+	overBudget := c.checkOrders(p.key.Namespace, ordersOf(pending), premise{claims: c.sharesLeft(c.recalledOn(), nil)})
 	// Its share of a budget was judged on one node, so it lets go before it tries another.
 	if i := slices.IndexFunc(dm.devices, func(d *device) bool { return d.seen.counted() }); i >= 0 {
 		dm.prefer, dm.only = []string{dm.devices[i].seen.node}, true
@@ -83,9 +85,28 @@ func (c *cycle) checkRecalls(namespace string) *Refusal {
 
 // withinBudgetOn reports whether devices would keep to their budgets on a node, where some of their units may count already.
 func (s *Snapshot) withinBudgetOn(n *node, devices []*device) bool {
-	credit := s.sharedClaims(n.name, devices, func(d *device) bool { return d.target().attached() && !d.target().borrowed })
-	return len(credit) > 0 &&
-		s.checkOrders(devices[0].key.Namespace, ordersOf(devices), premise{claims: append(credit, negated(s.shares[n.name])...)}) == nil
+	claims := slices.Concat(s.sharesLeft(s.recalledOn().Delete(n.name), nil), s.sharesLeft(sets.New(n.name), devices))
+	return s.checkOrders(devices[0].key.Namespace, ordersOf(devices), premise{claims: claims}) == nil
+}
+
+// recalledOn returns the nodes where guaranteed VMs wait for borrowers.
+func (s *Snapshot) recalledOn() sets.Set[string] {
+	nodes := sets.Set[string]{}
+	for p := range s.reclaimers {
+		nodes.Insert(p.reclaim.node)
+	}
+	return nodes
+}
+
+// sharesLeft returns how the units that count once on some nodes would change if
+// devices joined their borrowers, and the lenders whose VMs are starting lent no more.
+// A starting VM judges its budget so, and would evict a borrower that had been let in on other terms.
+func (s *Snapshot) sharesLeft(nodes sets.Set[string], joining []*device) (claims []claim) {
+	starting := func(d *device) bool { return d.target().attached() && !d.target().borrowed }
+	for name := range nodes {
+		claims = slices.Concat(claims, negated(s.shares[name]), s.sharedClaims(name, joining, starting))
+	}
+	return claims
 }
 
 // onLoan supposes the most that lending could do for a budget.

@@ -174,7 +174,7 @@ func (c *chaos) write(i int) {
 	}
 	landed := c.store.Apply(action, c.now)
 	if d, ok := action.Object().(*v1alpha1.GPUDevice); ok {
-		c.t.Log(action.Verb, d.Name, *d.Spec.Count, outline(d), landed)
+		c.t.Log(action.Verb, d.Name, *d.Spec.Count, outline(d), landed, whyNot(d.Status.Conditions))
 	}
 	c.checkSafety()
 }
