@@ -22,6 +22,14 @@ func (s *Snapshot) lendTo(d *device) string {
 	return d.obj.Spec.LendTo
 }
 
+// LendTo returns to whom a device's units are lent while it is idle, or "". For a VM's hold, that is the VM's to say.
+func (s *Snapshot) LendTo(namespace, deviceName string) string {
+	if d := s.devices[key{Namespace: namespace, Name: deviceName}]; d != nil {
+		return s.lendTo(d)
+	}
+	return ""
+}
+
 // patrons returns the values of lendTo that let a namespace borrow, narrowest first.
 func (s *Snapshot) patrons(namespace string) []string {
 	path, _ := s.tree.Path(namespace)
