@@ -18,18 +18,19 @@ func newNodesCommand(cluster *connection) *cobra.Command {
 	command := &cobra.Command{
 		Use:     "nodes [NODE]...",
 		Aliases: []string{"node"},
-		Short:   "Draw each node's units: free, held, in use by which VM, or faulty and why",
+		Short:   "Draw each node's units: free, held, lent, in use by which VM, or faulty and why",
 		Example: `  # Every unit of one node, with its ID
   kubectl gpuberth nodes gpu-1 -o wide`,
 		ValidArgsFunction: cluster.complete(gpuNodeNames),
 	}
 	output := addOutput(command, table, wide)
+	addTenantPrefix(command)
 	command.RunE = cluster.connected(func(command *cobra.Command, s session, args []string) error {
 		names := make([]string, len(args))
 		for i, arg := range args {
 			names[i] = nodeName(arg)
 		}
-		report, err := nodes.Read(command.Context(), s.Cluster, names)
+		report, err := nodes.Read(command.Context(), s.Cluster, names, tenantPrefix(command))
 		if err != nil {
 			return err
 		}

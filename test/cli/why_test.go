@@ -25,6 +25,7 @@ const (
 	bolt    = "tenant-bolt"
 	quotaed = "tenant-quota"
 	looped  = "loop-a"
+	urgent  = "tenant-urgent"
 )
 
 // Each VM is named after its reason. Its answer must have the state, then the numbers, then the way out.
@@ -48,6 +49,8 @@ var everyReason = []struct {
 	{"DeviceInUse", bolt, gpus(rig.NamedDevice("shared")), "Waiting", "the GPUDevice shared is attached to the VMI first", "starts when that one has ended"},
 	{"NoFit", bolt, gpus(rig.Class("h100", 1), rig.CPU("100")), "Waiting", "on 1 node, insufficient cpu (the pod asks for 100005m)", "change what the VM asks for"},
 	{"NodeUnavailable", bolt, gpus(rig.NamedDevice("stranded")), "Waiting", "node gpu-3, which holds the VM's GPUs, is cordoned", "starts when the node is uncordoned"},
+	{"Reclaiming", urgent, gpus(rig.Class("t4-4q", 1), rig.CPU("2")), "Waiting", "preemptible VMs have what it needs on node gpu-4", "starts by itself when they have ended"},
+	{"WindowClosed", bolt, gpus(rig.Class("h100", 1), rig.Preemptible()), "Waiting", "it waits for the GPUWindow nights, which opens at 2", "or for room elsewhere"},
 }
 
 func gpus(options ...rig.VMOption) []rig.VMOption { return options }
@@ -62,6 +65,7 @@ func TestEveryReasonHasACaseAndAPlaceInTheManual(t *testing.T) {
 		declared = append(declared, string(match[1]))
 		assert.True(t, strings.Contains(string(manual), "| `"+string(match[1])+"` |"), "%s has no row in docs/troubleshooting.md", match[1])
 	}
+	covered = append(covered, "Reclaimed") // Nothing waits for this reason. TestLendingAndReclaimAreShownAndExplained has it.
 	for _, c := range everyReason {
 		covered = append(covered, c.reason)
 	}
@@ -70,7 +74,7 @@ func TestEveryReasonHasACaseAndAPlaceInTheManual(t *testing.T) {
 
 // setEveryTrap leaves two H100s free, and whatever else the cases need.
 func (r *test) setEveryTrap() {
-	r.RestartBinders("--manage-permitted-host-devices=false")
+	r.RestartBinders("--manage-permitted-host-devices=false", "--earmark-after=0")
 	r.Intercept(func(request rig.Request, forward func() int) {
 		if !strings.Contains(request.Path, "mutatingwebhookconfigurations") {
 			forward()
@@ -87,15 +91,17 @@ func (r *test) setEveryTrap() {
 		ObjectMeta: metav1.ObjectMeta{Namespace: quotaed, Name: "gpus"},
 		Spec:       corev1.ResourceQuotaSpec{Hard: corev1.ResourceList{"requests.gpuberth.io/h100": resource.MustParse("4")}},
 	}
+	granted, nights := v1alpha1.GPUBudgetSpec{Grants: []string{"t4-4q"}}, window("nights", "gpu-2", laterToday())
 	r.Create(quota, rig.Budget(acme, v1alpha1.GPUBudgetSpec{Total: new(int32(7))}),
+		rig.Budget(rival, granted), rig.Budget(urgent, granted), nights,
 		class("banned", v1alpha1.GPUClassSpec{Match: matching("10de:0001")}),
 		class("ungated", v1alpha1.GPUClassSpec{ResourceName: "example.com/ungated"}),
 		rig.Device(bolt, "shared", "l40s-24q", 1), rig.Device(bolt, "stranded", "l40s-24q", 1))
 	r.Until("the quota to be counted", quota, func() bool { return len(quota.Status.Used) > 0 })
 	r.DeviceIn(bolt, "stranded", v1alpha1.PhaseBound)
 	running := []client.Object{
-		rig.VM(rival, "secret-project", rig.Class("h100", 8)), rig.VM("tenant-acme-rival", "secret-sibling", rig.Class("h100", 6)),
-		rig.VM(bolt, "first", rig.NamedDevice("shared")),
+		rig.VM(rival, "secret-project", rig.Class("h100", 8), rig.OnNode("gpu-1")), rig.VM("tenant-acme-rival", "secret-sibling", rig.Class("h100", 6), rig.OnNode("gpu-2")),
+		rig.VM(bolt, "first", rig.NamedDevice("shared")), rig.VM(rival, "secret-batch", rig.Class("t4-4q", 1), rig.Preemptible(), rig.CPU("63"), lingering()),
 	}
 	r.Create(running...)
 	for _, vm := range running {

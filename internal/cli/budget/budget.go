@@ -73,6 +73,7 @@ func Read(ctx context.Context, c *live.Cluster, options Options) (*Report, error
 	stored := live.Read[v1alpha1.GPUClass](ctx, reading)
 	live.Read[corev1.Namespace](ctx, reading)
 	budgets := live.Read[v1alpha1.GPUBudget](ctx, reading)
+	live.ReadVMs(ctx, reading)
 	devices := live.Read[v1alpha1.GPUDevice](ctx, reading)
 	live.Read[corev1.ResourceQuota](ctx, reading)
 	if apierrors.IsForbidden(reading.Err) {

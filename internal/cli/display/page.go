@@ -23,6 +23,7 @@ const (
 	Yellow  Colour = "33"
 	Blue    Colour = "34"
 	Magenta Colour = "35"
+	Cyan    Colour = "36"
 )
 
 // Text is a run of words that may change colour. A Page prints any other value as plain words.

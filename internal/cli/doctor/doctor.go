@@ -59,6 +59,7 @@ type exam struct {
 
 	classes     []*v1alpha1.GPUClass
 	namespaces  []*corev1.Namespace
+	windows     []*v1alpha1.GPUWindow
 	budgets     []*v1alpha1.GPUBudget
 	devices     []*v1alpha1.GPUDevice
 	inventories []*v1alpha1.GPUNode
@@ -80,6 +81,7 @@ func Examine(ctx context.Context, c *live.Cluster, namespace string, tenantPrefi
 	e.checkKubeVirt()
 	e.checkNodes()
 	e.checkClasses()
+	e.checkWindows()
 	e.checkTenants()
 	slices.SortStableFunc(e.Findings, func(a, b Finding) int { return cmp.Compare(a.Severity, b.Severity) })
 	units := 0
@@ -94,8 +96,10 @@ func (e *exam) read(ctx context.Context) error {
 	e.Snapshot = model.New(e.settings.Options)
 	r := &live.Reading{Snapshot: e.Snapshot, Cluster: e.cluster}
 	e.classes = readIfServed[v1alpha1.GPUClass](ctx, e, r, "gpuclasses")
+	e.windows = readIfServed[v1alpha1.GPUWindow](ctx, e, r, "gpuwindows")
 	e.namespaces = live.Read[corev1.Namespace](ctx, r)
 	e.budgets = readIfServed[v1alpha1.GPUBudget](ctx, e, r, "gpubudgets")
+	live.ReadVMs(ctx, r)
 	e.devices = readIfServed[v1alpha1.GPUDevice](ctx, e, r, "gpudevices")
 	e.inventories = readIfServed[v1alpha1.GPUNode](ctx, e, r, "gpunodes")
 	for _, node := range live.Read[corev1.Node](ctx, r) {

@@ -8,13 +8,13 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/internal/cli/display"
+	"github.com/gpuberth/gpuberth/internal/cli/live"
 	"github.com/gpuberth/gpuberth/naming"
 )
 
@@ -97,7 +97,7 @@ func (e *exam) checkMDevs(kv *virtv1.KubeVirt, object string) {
 
 func keptTypes(config *virtv1.KubeVirtConfiguration, mdevs *virtv1.MediatedDevicesConfiguration, node *corev1.Node) (kept []string) {
 	for _, rule := range mdevs.NodeMediatedDeviceTypes {
-		if node != nil && labels.SelectorFromValidatedSet(rule.NodeSelector).Matches(labels.Set(node.Labels)) {
+		if node != nil && live.Selects(rule.NodeSelector, node) {
 			kept = slices.Concat(kept, rule.MediatedDeviceTypes, rule.MediatedDevicesTypes) //nolint:staticcheck // KubeVirt still obeys the old field.
 		}
 	}

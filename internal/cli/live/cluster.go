@@ -112,3 +112,13 @@ func Read[T any, P object[T]](ctx context.Context, r *Reading) []P {
 	r.Err = err
 	return found
 }
+
+// ReadVMs lists the VMs into a snapshot: they say to whom their held devices are lent. Without KubeVirt there are none.
+func ReadVMs(ctx context.Context, r *Reading) {
+	if r.Err != nil {
+		return
+	}
+	if Read[virtv1.VirtualMachine](ctx, r); meta.IsNoMatchError(r.Err) {
+		r.Err = nil
+	}
+}

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 )
@@ -27,6 +28,11 @@ func Ready(node *corev1.Node) bool {
 	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
 	})
+}
+
+// Selects reports whether a class's or a window's nodeSelector takes a node in.
+func Selects(selector map[string]string, node *corev1.Node) bool {
+	return labels.SelectorFromValidatedSet(selector).Matches(labels.Set(node.Labels))
 }
 
 // Allocatable returns how many of a resource a node offers.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/gpuberth/gpuberth/internal/cli/display"
 )
@@ -22,8 +23,12 @@ type look struct {
 // looks has each state that is counted, in the order of the drawing.
 var looks = []look{
 	{InUse, "#", display.Blue, "in use"},
+	{Borrowed, "B", display.Cyan, "borrowed"},
 	{Held, "H", display.Yellow, "held"},
+	{Lendable, "L", display.Yellow, "lendable"},
+	{Earmarked, "E", display.Yellow, "earmarked"},
 	{Free, " ", display.Green, "free"},
+	{PreemptibleOnly, "P", display.Green, "for preemptible VMs"},
 	{Unavailable, "-", display.Dim, "unavailable"},
 	{Cordoned, "C", display.Magenta, "cordoned"},
 	{Faulty, "X", display.Red, "faulty"},
@@ -50,6 +55,9 @@ func (r *Report) Draw(page *display.Page) {
 		} else {
 			page.Line(display.Bold.Of(node.Name), "  ", display.Red.Of(node.Status))
 		}
+		for _, window := range node.Windows {
+			window.draw(page)
+		}
 		drawn := false
 		for _, class := range node.Classes {
 			drawn = class.draw(page, r.Wide) || drawn
@@ -62,6 +70,18 @@ func (r *Report) Draw(page *display.Page) {
 	page.Line(display.Dim.Of("Boxes are sorted by state. A hold is a count: any idle unit may be the one that its VM gets."))
 }
 
+func (w *Window) draw(page *display.Page) {
+	colour := map[string]display.Colour{"Open": display.Green, "Closed": display.Yellow, "Invalid": display.Red}[w.Status]
+	line := display.Join("  window ", w.Name, ": ", colour.Of(w.Status))
+	if w.Message != "" {
+		line = display.Join(line, ", ", w.Message)
+	}
+	if w.PreemptibleOnly {
+		line = display.Join(line, "; preemptible VMs only")
+	}
+	page.Line(line)
+}
+
 func (c *Class) draw(page *display.Page, wide bool) (drawn bool) {
 	var boxes []any
 	var counts []string
@@ -69,6 +89,9 @@ func (c *Class) draw(page *display.Page, wide bool) (drawn bool) {
 		if n := c.Counts[l.state]; n > 0 {
 			boxes = append(boxes, slices.Repeat([]any{box(l.state)}, int(n))...)
 			counts = append(counts, fmt.Sprintf("%d %s", n, l.words))
+			if l.state == Borrowed && c.Lent > 0 {
+				counts[len(counts)-1] += fmt.Sprintf(" (%d lent)", c.Lent)
+			}
 		}
 	}
 	details := c.details(wide)
@@ -100,15 +123,17 @@ func (c *Class) details(wide bool) (rows []display.Row) {
 	}
 	for _, l := range looks {
 		add(l.state)
-		if l.state != Held {
-			continue
-		}
 		for _, hold := range c.Holds {
-			who := hold.Namespace + " gpudevice/" + hold.Device
-			if hold.VM != "" {
-				who += ", for vm/" + hold.VM
+			if hold.state() == l.state {
+				rows = append(rows, display.Row{display.Join(box(l.state), " any ", hold.Count), hold.remark()})
 			}
-			rows = append(rows, display.Row{display.Join(box(Held), " any ", hold.Count), who})
+		}
+		for _, earmark := range c.Earmarks {
+			if l.state == Earmarked {
+				rows = append(rows, display.Row{
+					display.Join(box(Earmarked), " wants ", earmark.Count), earmark.remark() + "; until " + earmark.Until.UTC().Format(time.RFC3339),
+				})
+			}
 		}
 	}
 	if wide {
@@ -116,6 +141,27 @@ func (c *Class) details(wide bool) (rows []display.Row) {
 		add(Inactive)
 	}
 	return rows
+}
+
+func (h *Hold) state() State {
+	switch {
+	case h.Borrowed:
+		return Borrowed
+	case h.LendTo != "":
+		return Lendable
+	}
+	return Held
+}
+
+func (h *Hold) remark() string {
+	remark := h.Namespace + " gpudevice/" + h.Device
+	if h.VM != "" {
+		remark += ", for vm/" + h.VM
+	}
+	if h.LendTo != "" {
+		remark += "; lends to " + h.LendTo
+	}
+	return remark
 }
 
 func (u *Unit) remark(wide bool) string {

@@ -2,6 +2,7 @@ package nodes
 
 import (
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -12,9 +13,16 @@ import (
 	"github.com/gpuberth/gpuberth/internal/cli/display"
 )
 
-func drawn(units []Unit, free int64, devices ...*v1alpha1.GPUDevice) string {
+// book stands for the model. Every device that it is asked about lends to anyone, if any unit is lendable.
+type book struct{ free, lendable, lent int64 }
+
+func (b book) FreeOnNode(string, string) int64    { return b.free }
+func (b book) Lent(string, string) (int64, int64) { return b.lendable, b.lent }
+func (b book) LendTo(string, string) string       { return strings.Repeat("*", int(min(b.lendable, 1))) }
+
+func drawn(units []Unit, b book, devices ...*v1alpha1.GPUDevice) string {
 	node := &corev1.Node{Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}}}
-	class := (&site{node: node, devices: devices}).divide("t4", units, free)
+	class := (&site{node: node, devices: devices}).divide(b, "t4", units)
 	var page display.Page
 	class.draw(&page, false)
 	return "\n" + page.String()
@@ -35,7 +43,7 @@ func TestManyUnitsWrapAndAStartingVMHoldsItsOwn(t *testing.T) {
   t4  [H][H][ ][ ][ ][ ][ ][ ][ ][ ][ ][ ][ ][ ][ ][ ]  2 held, 16 free
       [ ][ ]
     [H] any 2  acme gpudevice/pair, for vm/booting
-`, drawn(idle(18), 16, device("pair", 2, "booting")))
+`, drawn(idle(18), book{free: 16}, device("pair", 2, "booting")))
 }
 
 func TestAHoldWithoutUnitsIsNotDrawnAsIfItHadThem(t *testing.T) {
@@ -44,7 +52,7 @@ func TestAHoldWithoutUnitsIsNotDrawnAsIfItHadThem(t *testing.T) {
     [H] any 2         acme gpudevice/pair
     [X] 0000:02:00.0  Faulty: XID 79
     devices hold 2 idle units, and only 1 can be given; `+"`kubectl gpuberth plan --at +10m`"+` shows what will move
-`, drawn(append(idle(1), Unit{ID: "0000:02:00.0", State: Faulty, Reason: "Faulty", Message: "XID 79"}), 0, device("pair", 2, "")))
+`, drawn(append(idle(1), Unit{ID: "0000:02:00.0", State: Faulty, Reason: "Faulty", Message: "XID 79"}), book{}, device("pair", 2, "")))
 }
 
 func TestAVMOnACordonedCardCostsAnotherUnit(t *testing.T) {
@@ -53,5 +61,15 @@ func TestAVMOnACordonedCardCostsAnotherUnit(t *testing.T) {
   t4  [ ][-][C]  1 free, 1 unavailable, 1 cordoned
     [C] 0000:02:00.0  acme vm/web; cordoned
     a VM runs on a unit that is out of service, and the scheduler counts it against the others
-`, drawn(append(idle(2), busy), 1, device("one", 1, "web")))
+`, drawn(append(idle(2), busy), book{free: 1}, device("one", 1, "web")))
+}
+
+func TestABorrowerThatIsStartingHasItsUnits(t *testing.T) {
+	borrower := device("batch-gpu-0", 2, "batch")
+	borrower.Status.Borrowed = true
+	assert.Equal(t, `
+  t4  [B][B][L][L]  2 borrowed (1 lent), 2 lendable
+    [B] any 2  acme gpudevice/batch-gpu-0, for vm/batch
+    [L] any 3  acme gpudevice/desk; lends to *
+`, drawn(idle(4), book{free: 1, lendable: 3, lent: 1}, borrower, device("desk", 3, "")))
 }

@@ -32,6 +32,8 @@ type Node struct {
 	Name string `json:"name"`
 	// Status is Ready, NotReady, Cordoned or Gone.
 	Status string `json:"status"`
+	// Windows say when preemptible VMs may use it. With none, they always may.
+	Windows []Window `json:"windows"`
 	// Classes come by name, and last, with no name, the units that have no class.
 	Classes []Class `json:"classes"`
 }
@@ -40,9 +42,12 @@ type Node struct {
 type Class struct {
 	Name   string          `json:"name"`
 	Counts map[State]int64 `json:"counts"`
-	Units  []Unit          `json:"units"`
+	// Lent is how many of the Borrowed units are a hold's. The others would be free.
+	Lent  int64  `json:"lent"`
+	Units []Unit `json:"units"`
 	// Holds are the devices that have idle units here.
-	Holds []Hold `json:"holds"`
+	Holds    []Hold    `json:"holds"`
+	Earmarks []Earmark `json:"earmarks"`
 	// Message explains the units that are Unavailable, and holds for which there are none.
 	Message string `json:"message,omitempty"`
 }
@@ -74,6 +79,10 @@ type Hold struct {
 	Count     int64  `json:"count"`
 	// VM is the one that owns the device, or is starting on it.
 	VM string `json:"vm,omitempty"`
+	// LendTo is whose preemptible VMs may use the units meanwhile.
+	LendTo string `json:"lendTo,omitempty"`
+	// Borrowed is true for a preemptible VM that is starting.
+	Borrowed bool `json:"borrowed,omitempty"`
 }
 
 // site is what the cluster has on one node.
@@ -82,36 +91,17 @@ type site struct {
 	node      *corev1.Node
 	inventory *v1alpha1.GPUNode
 	devices   []*v1alpha1.GPUDevice
+	earmarks  []*v1alpha1.GPUDevice
+	windows   []Window
 	pods      map[types.NamespacedName]*corev1.Pod
 }
 
-// Read returns the named nodes, or with no names all that have GPUs.
-func Read(ctx context.Context, c *live.Cluster, names []string) (*Report, error) {
-	reading := &live.Reading{Snapshot: model.New(model.DefaultOptions()), Cluster: c}
-	sites := map[string]*site{}
-	at := func(name string) *site {
-		if sites[name] == nil {
-			sites[name] = &site{name: name, inventory: &v1alpha1.GPUNode{}, pods: map[types.NamespacedName]*corev1.Pod{}}
-		}
-		return sites[name]
-	}
+// Read returns the named nodes, or with no names all that have GPUs. A prefix that is given overrides the binder's.
+func Read(ctx context.Context, c *live.Cluster, names []string, tenantPrefix *string) (*Report, error) {
+	settings, _ := c.Settings(ctx, tenantPrefix)
+	reading := &live.Reading{Snapshot: model.New(settings.Options), Cluster: c}
 	classes := live.Read[v1alpha1.GPUClass](ctx, reading)
-	for _, inventory := range live.Read[v1alpha1.GPUNode](ctx, reading) {
-		at(inventory.Name).inventory = inventory
-	}
-	for _, node := range live.Read[corev1.Node](ctx, reading) {
-		at(node.Name).node = node
-	}
-	for _, d := range live.Read[v1alpha1.GPUDevice](ctx, reading) {
-		if d.Status.Phase == v1alpha1.PhaseBound || d.Status.Phase == v1alpha1.PhaseAttached {
-			at(d.Status.NodeName).devices = append(at(d.Status.NodeName).devices, d)
-		}
-	}
-	for _, pod := range live.Read[corev1.Pod](ctx, reading) {
-		if s := sites[pod.Spec.NodeName]; s != nil {
-			s.pods[types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}] = pod
-		}
-	}
+	sites := readSites(ctx, reading)
 	if reading.Err != nil {
 		return nil, fmt.Errorf("reading the whole cluster, as an operator can: %w", reading.Err)
 	}
@@ -133,6 +123,41 @@ func Read(ctx context.Context, c *live.Cluster, names []string) (*Report, error)
 	return report, nil
 }
 
+func readSites(ctx context.Context, reading *live.Reading) map[string]*site {
+	sites := map[string]*site{}
+	at := func(name string) *site {
+		if sites[name] == nil {
+			sites[name] = &site{name: name, inventory: &v1alpha1.GPUNode{}, pods: map[types.NamespacedName]*corev1.Pod{}}
+		}
+		return sites[name]
+	}
+	live.Read[corev1.Namespace](ctx, reading)
+	live.ReadVMs(ctx, reading)
+	windows := live.Read[v1alpha1.GPUWindow](ctx, reading)
+	for _, inventory := range live.Read[v1alpha1.GPUNode](ctx, reading) {
+		at(inventory.Name).inventory = inventory
+	}
+	for _, node := range live.Read[corev1.Node](ctx, reading) {
+		at(node.Name).node = node
+	}
+	for _, d := range live.Read[v1alpha1.GPUDevice](ctx, reading) {
+		if d.Status.Phase == v1alpha1.PhaseBound || d.Status.Phase == v1alpha1.PhaseAttached {
+			at(d.Status.NodeName).devices = append(at(d.Status.NodeName).devices, d)
+		} else if earmark := d.Status.Earmark; earmark != nil {
+			at(earmark.NodeName).earmarks = append(at(earmark.NodeName).earmarks, d)
+		}
+	}
+	for _, pod := range live.Read[corev1.Pod](ctx, reading) {
+		if s := sites[pod.Spec.NodeName]; s != nil {
+			s.pods[types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}] = pod
+		}
+	}
+	for _, s := range sites {
+		s.windows = windowsOn(s.node, windows)
+	}
+	return sites
+}
+
 func (s *site) describe(snapshot *model.Snapshot, classes []*v1alpha1.GPUClass) Node {
 	byClass := map[string][]Unit{}
 	for _, u := range s.inventory.Status.Units {
@@ -149,14 +174,14 @@ func (s *site) describe(snapshot *model.Snapshot, classes []*v1alpha1.GPUClass) 
 			}
 		}
 	}
-	for _, d := range s.devices {
+	for _, d := range slices.Concat(s.devices, s.earmarks) {
 		if byClass[d.Spec.ClassName] == nil {
 			byClass[d.Spec.ClassName] = []Unit{}
 		}
 	}
-	node := Node{Name: s.name, Status: s.status(), Classes: []Class{}}
+	node := Node{Name: s.name, Status: s.status(), Windows: s.windows, Classes: []Class{}}
 	for _, name := range slices.Sorted(maps.Keys(byClass)) {
-		node.Classes = append(node.Classes, s.divide(name, byClass[name], snapshot.FreeOnNode(s.name, name)))
+		node.Classes = append(node.Classes, s.divide(snapshot, name, byClass[name]))
 	}
 	if len(node.Classes) > 0 && node.Classes[0].Name == "" {
 		node.Classes = append(node.Classes[1:], node.Classes[0])

@@ -24,7 +24,9 @@ type State string
 
 // The states of particular units.
 const (
-	InUse    State = "InUse"
+	InUse State = "InUse"
+	// Borrowed units are a preemptible VM's, and can be taken back.
+	Borrowed State = "Borrowed"
 	Cordoned State = "Cordoned"
 	Faulty   State = "Faulty"
 	// Unmatched units are usable, and no class matches them.
@@ -38,7 +40,13 @@ const (
 // The states that are only counts.
 const (
 	Held State = "Held"
-	Free State = "Free"
+	// Lendable units are held, and preemptible VMs may use them meanwhile.
+	Lendable State = "Lendable"
+	// Earmarked units are kept for a large order that waits for more.
+	Earmarked State = "Earmarked"
+	Free      State = "Free"
+	// PreemptibleOnly units are on a node that a window keeps for such VMs.
+	PreemptibleOnly State = "PreemptibleOnly"
 	// Unavailable units are neither held nor to be had, as on a cordoned node.
 	Unavailable State = "Unavailable"
 )
@@ -71,36 +79,73 @@ func (s *site) foreignUnits(resource corev1.ResourceName) (units []Unit) {
 	return append(units, slices.Repeat([]Unit{{State: Idle}}, idle)...)
 }
 
-// divide counts a class's units, given how many the model says are free.
-func (s *site) divide(name string, units []Unit, free int64) Class {
-	class := Class{Name: name, Units: units, Holds: s.holds(name, units), Counts: map[State]int64{}}
-	var idle, wanted int64
-	for _, u := range units {
-		if u.State == Idle {
+// ledger is what the model knows of a node's idle units.
+type ledger interface {
+	FreeOnNode(nodeName, className string) int64
+	Lent(nodeName, className string) (lendable, lent int64)
+	LendTo(namespace, deviceName string) string
+}
+
+// divide counts a class's units. The idle ones go to the claims on them, the strongest first.
+func (s *site) divide(book ledger, name string, units []Unit) Class {
+	class := Class{Name: name, Units: units, Holds: s.holds(book, name, units), Earmarks: s.earmarksFor(name), Counts: map[State]int64{}}
+	for _, look := range looks {
+		class.Counts[look.state] = 0 // Programs get every key.
+	}
+	var idle, held, starting, earmarked int64
+	for i := range units {
+		if units[i].State == InUse && s.borrows(units[i].UsedBy) {
+			units[i].State = Borrowed
+		}
+		if state := units[i].State; state == Idle {
 			idle++
-		} else if u.State != Inactive {
-			class.Counts[u.State]++
+		} else if state != Inactive {
+			class.Counts[state]++
 		}
 	}
 	for _, hold := range class.Holds {
-		wanted += hold.Count
+		if hold.Borrowed {
+			starting += hold.Count
+		} else {
+			held += hold.Count
+		}
 	}
-	class.Counts[Held] = min(wanted, idle)
-	class.Counts[Free] = min(free, idle-class.Counts[Held])
-	class.Counts[Unavailable] = idle - class.Counts[Held] - class.Counts[Free]
-	for _, look := range looks {
-		class.Counts[look.state] += 0 // Programs get every key.
+	for _, earmark := range class.Earmarks {
+		earmarked += earmark.Count
 	}
-	if wanted > idle {
-		class.Message = fmt.Sprintf("devices hold %s, and only %d can be given; `kubectl gpuberth plan --at +10m` shows what will move", display.Count(wanted, "idle unit"), idle)
-	} else if class.Counts[Unavailable] > 0 {
+
+	left := idle
+	give := func(state State, count int64) {
+		count = max(min(count, left), 0)
+		class.Counts[state] += count
+		left -= count
+	}
+	lendable, lent := book.Lent(s.name, name)
+	give(Held, held-lendable)
+	give(Borrowed, starting)
+	give(Lendable, lendable-lent)
+	give(Free, book.FreeOnNode(s.name, name))
+	give(Earmarked, earmarked)
+	if s.preemptibleOnly() && s.status() == ready {
+		give(PreemptibleOnly, left)
+	}
+	give(Unavailable, left)
+	class.Lent = min(lent, class.Counts[Borrowed])
+
+	switch short := held - class.Counts[Held] - class.Counts[Lendable] - class.Lent; {
+	case short > class.Counts[Borrowed]-class.Lent:
+		class.Message = fmt.Sprintf("devices hold %s, and only %d can be given; `kubectl gpuberth plan --at +10m` shows what will move",
+			display.Count(held, "idle unit"), held-short+class.Counts[Borrowed]-class.Lent)
+	case short > 0:
+		class.Message = fmt.Sprintf("%d of the borrowed units must go back to a device that holds them", short)
+	case class.Counts[Unavailable] > 0:
 		class.Message = s.whyUnavailable(units)
 	}
 	return class
 }
 
 // holds returns what each device has beyond the units that its VM has taken up.
-func (s *site) holds(class string, units []Unit) []Hold {
+func (s *site) holds(book ledger, class string, units []Unit) []Hold {
 	taken := map[types.NamespacedName]int64{}
 	for _, u := range units {
 		if u.UsedBy != nil {
@@ -112,13 +157,13 @@ func (s *site) holds(class string, units []Unit) []Hold {
 		if d.Spec.ClassName != class {
 			continue
 		}
-		hold := Hold{Namespace: d.Namespace, Device: d.Name, Count: int64(ptr.Deref(d.Spec.Count, 1))}
+		hold := holdOf(d)
 		if to := d.Status.AttachedTo; to != nil {
 			vm := types.NamespacedName{Namespace: d.Namespace, Name: to.Name}
 			used := min(taken[vm], hold.Count)
 			taken[vm], hold.Count, hold.VM = taken[vm]-used, hold.Count-used, to.Name
-		} else if owner := metav1.GetControllerOf(d); owner != nil && d.Labels[naming.TemplateLabel] == "true" {
-			hold.VM = owner.Name
+		} else {
+			hold.LendTo = book.LendTo(d.Namespace, d.Name)
 		}
 		if hold.Count > 0 {
 			holds = append(holds, hold)
@@ -127,12 +172,20 @@ func (s *site) holds(class string, units []Unit) []Hold {
 	return holds
 }
 
+func holdOf(d *v1alpha1.GPUDevice) Hold {
+	hold := Hold{Namespace: d.Namespace, Device: d.Name, Count: int64(ptr.Deref(d.Spec.Count, 1)), Borrowed: d.Status.Borrowed}
+	if owner := metav1.GetControllerOf(d); owner != nil && d.Labels[naming.TemplateLabel] == "true" {
+		hold.VM = owner.Name
+	}
+	return hold
+}
+
 func (s *site) whyUnavailable(units []Unit) string {
 	if status := s.status(); status != ready {
 		return "the node is " + status
 	}
 	var causes []string
-	if slices.ContainsFunc(units, func(u Unit) bool { return u.UsedBy != nil && u.State != InUse }) {
+	if slices.ContainsFunc(units, func(u Unit) bool { return u.UsedBy != nil && u.State != InUse && u.State != Borrowed }) {
 		causes = append(causes, "a VM runs on a unit that is out of service, and the scheduler counts it against the others")
 	}
 	for _, taint := range s.node.Spec.Taints {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/internal/cli/display"
+	"github.com/gpuberth/gpuberth/internal/cli/live"
 )
 
 const maxDisplayName = 253
@@ -117,7 +118,7 @@ func (s *Suggestion) keepApart(g *group, classes []*v1alpha1.GPUClass, nodes []*
 		value := g.nodes[0].Labels[key]
 		has := func(node *corev1.Node) bool { got, ok := node.Labels[key]; return ok && got == value }
 		taken := func(node *corev1.Node) bool {
-			return has(node) && slices.ContainsFunc(rivals, func(c *v1alpha1.GPUClass) bool { return selects(c, node) })
+			return has(node) && slices.ContainsFunc(rivals, func(c *v1alpha1.GPUClass) bool { return live.Selects(c.Spec.NodeSelector, node) })
 		}
 		if !slices.ContainsFunc(g.nodes, func(node *corev1.Node) bool { return !has(node) }) && !slices.ContainsFunc(nodes, taken) {
 			s.Spec.NodeSelector = map[string]string{key: value}

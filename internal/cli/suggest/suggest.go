@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
@@ -103,7 +102,7 @@ func (r *Report) gather(classes []*v1alpha1.GPUClass, inventories []*v1alpha1.GP
 			case node == nil || u.Class != "" || live.Inactive(&u) || k.pciID+k.profile == "":
 			case !u.Healthy:
 				unusable++
-			case slices.ContainsFunc(classes, func(c *v1alpha1.GPUClass) bool { return matches(c, &u) && selects(c, node) }):
+			case slices.ContainsFunc(classes, func(c *v1alpha1.GPUClass) bool { return matches(c, &u) && live.Selects(c.Spec.NodeSelector, node) }):
 				// The agent has yet to see that class.
 			default:
 				if groups[k] == nil {
@@ -136,10 +135,6 @@ func matches(c *v1alpha1.GPUClass, u *v1alpha1.Unit) bool {
 		return len(list) == 0 || slices.ContainsFunc(list, func(item string) bool { return strings.EqualFold(naming.Profile(item), value) })
 	}
 	return c.Spec.Match != nil && c.Spec.Mode == kindOf(u).mode && admits(c.Spec.Match.PCIIDs, u.PCIID) && admits(c.Spec.Match.Profiles, u.Profile)
-}
-
-func selects(c *v1alpha1.GPUClass, node *corev1.Node) bool {
-	return labels.SelectorFromValidatedSet(c.Spec.NodeSelector).Matches(labels.Set(node.Labels))
 }
 
 // Manifests returns the classes as YAML documents, each below its comments.

@@ -41,11 +41,16 @@ func (q *inquiry) device(ctx context.Context, d *v1alpha1.GPUDevice) error {
 type reference struct {
 	Device, Class string
 	Count         int32
+	Preemptible   bool
 }
 
 func referencesIn(annotations map[string]string) (refs []reference) {
 	_ = json.Unmarshal([]byte(annotations[naming.ReferencesAnnotation]), &refs) // Without the annotation there are none.
 	return refs
+}
+
+func preemptible(refs []reference) bool {
+	return len(refs) > 0 && refs[0].Preemptible
 }
 
 func (q *inquiry) deviceNamed(name string) *v1alpha1.GPUDevice {

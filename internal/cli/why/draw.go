@@ -23,6 +23,7 @@ var lookFurther = map[model.Reason]string{
 	model.OverMaxPerVM:     seeClasses,
 	model.NotEntitled:      seeClasses,
 	model.OverBudget:       "`kubectl gpuberth budget` shows your limits, and `kubectl get gpudevices` what uses them here.",
+	model.WindowClosed:     "`kubectl get gpuwindows` shows the hours.",
 	model.ClassNotReady:    seeDoctor,
 	live.BinderUnavailable: seeDoctor,
 	undecided:              "That takes a moment. If it lasts, the binder may have no leader. " + seeDoctor,
@@ -63,13 +64,23 @@ func (a *Answer) Draw(page *display.Page) {
 	}
 	page.Line(display.Bold.Of(a.short+"/"+a.Name), " in ", a.Namespace, " is ", colour.Of(string(a.State)+reason))
 	page.Line("  ", a.Message)
+	if e := a.Eviction; e != nil && e.Message != a.Message {
+		page.Line("  evicted at ", e.At.UTC().Format(time.RFC3339), ": ", e.Reason, ": ", e.Message)
+	}
 	for _, note := range a.Notes {
 		page.Line("  note: ", note)
 	}
 	if len(a.Devices) > 0 {
 		rows := []display.Row{display.Header("DEVICE CLASS COUNT PHASE NODE VMI")}
 		for _, d := range a.Devices {
-			rows = append(rows, display.Dashed(d.Name, d.Class, d.Count, d.Phase, d.NodeName, d.VMI))
+			phase, node := string(d.Phase), d.NodeName
+			if d.Borrowed {
+				phase += " (borrowed)"
+			}
+			if d.Earmark != nil {
+				node = d.Earmark.NodeName + " (earmarked)"
+			}
+			rows = append(rows, display.Dashed(d.Name, d.Class, d.Count, phase, node, d.VMI))
 		}
 		page.Gap()
 		page.Table("  ", rows)

@@ -16,6 +16,7 @@ import (
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/internal/cli/live"
 	"github.com/gpuberth/gpuberth/model"
+	"github.com/gpuberth/gpuberth/naming"
 )
 
 // forecast is what a VM's start would meet now.
@@ -26,6 +27,10 @@ type forecast struct {
 	refs          []reference
 	// held is true if it needs no unit that it does not have.
 	held bool
+	// lent is true if some of those it has may be with preemptible VMs.
+	lent bool
+	// withinBudget is true if the binder has judged the VM itself, and found no fault.
+	withinBudget bool
 }
 
 // forecast replays a start as dry runs. KubeVirt's record of a refusal will not do: it keeps only the first.
@@ -37,7 +42,11 @@ func (q *inquiry) forecast(ctx context.Context, vm *virtv1.VirtualMachine) (f fo
 	}
 	// As its owner, the VM gets credit for what it holds. A VMI does not block its deletion, which would take more rights.
 	owner := metav1.OwnerReference{APIVersion: vmKind.APIVersion(), Kind: vmKind.Name, Name: vm.Name, UID: vm.UID, Controller: new(true)}
-	verdict, annotations := q.cluster.TryStart(ctx, metav1.ObjectMeta{Namespace: vm.Namespace, Name: vm.Name, OwnerReferences: []metav1.OwnerReference{owner}}, devices)
+	as := metav1.ObjectMeta{Namespace: vm.Namespace, Name: vm.Name, OwnerReferences: []metav1.OwnerReference{owner}}
+	if value := annotation(vm, naming.PreemptibleAnnotation); value != "" {
+		metav1.SetMetaDataAnnotation(&as, naming.PreemptibleAnnotation, value)
+	}
+	verdict, annotations := q.cluster.TryStart(ctx, as, devices)
 	if verdict.Err != nil {
 		q.cannotAsk(verdict.Err)
 		return f
@@ -46,7 +55,9 @@ func (q *inquiry) forecast(ctx context.Context, vm *virtv1.VirtualMachine) (f fo
 	if f.refusal != nil || len(f.refs) == 0 {
 		return f
 	}
-	for _, warning := range q.cluster.TryVM(ctx, vm).Warnings {
+	applied := q.cluster.TryVM(ctx, vm)
+	f.withinBudget = applied.Err == nil && applied.Refusal == nil && len(applied.Warnings) == 0
+	for _, warning := range applied.Warnings {
 		switch warning.Reason {
 		case model.InvalidRequest:
 			q.note("%s", warning.Message) // Admission has passed it, so this is about an annotation.
@@ -54,8 +65,18 @@ func (q *inquiry) forecast(ctx context.Context, vm *virtv1.VirtualMachine) (f fo
 			f.wait = warning
 		}
 	}
-	q.forecastDevices(ctx, vm, &f)
+	// An order can tell nothing of lent units or windows.
+	if !preemptible(f.refs) {
+		q.forecastDevices(ctx, vm, &f)
+	}
 	return f
+}
+
+func annotation(vm *virtv1.VirtualMachine, name string) string {
+	if vm.Spec.Template == nil {
+		return ""
+	}
+	return vm.Spec.Template.ObjectMeta.Annotations[name]
 }
 
 func (q *inquiry) forecastDevices(ctx context.Context, vm *virtv1.VirtualMachine, f *forecast) {
@@ -75,6 +96,7 @@ func (q *inquiry) forecastDevices(ctx context.Context, vm *virtv1.VirtualMachine
 			continue
 		}
 		q.show(d)
+		f.lent = f.lent || d.Spec.LendTo != "" || ref.Device == "" && annotation(vm, naming.LendToAnnotation) != ""
 		if to := d.Status.AttachedTo; to != nil && to.Name != vm.Name {
 			f.wait = cmp.Or(f.wait, because(model.DeviceInUse, "the GPUDevice %s is attached to the VMI %s; stop that one, or wait until it has ended", d.Name, to.Name))
 		}
@@ -94,6 +116,10 @@ func (q *inquiry) forecastDevices(ctx context.Context, vm *virtv1.VirtualMachine
 			if f.unsure = true; verdict.Is(model.NoCapacity) {
 				q.note("it asks for other GPUs than it holds, and would wait unless giving those up makes room: %s", verdict.Refusal.Message)
 			}
+		case f.withinBudget && verdict.Is(model.OverBudget):
+			// Unlike a start, an order takes nothing back.
+			f.unsure = true
+			q.note("preemptible VMs have the budget that it needs, and a start would take that back; whether units of class %s are free is unknown", order.Class)
 		default:
 			f.wait = cmp.Or(f.wait, verdict.Refusal)
 		}

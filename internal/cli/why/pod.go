@@ -7,17 +7,10 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/resourceversion"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/gpuberth/gpuberth/internal/cli/live"
 	"github.com/gpuberth/gpuberth/model"
 	"github.com/gpuberth/gpuberth/naming"
 )
-
-// writeFailed is the reason of the binder's events about a write that it cannot make.
-const writeFailed = "WriteFailed"
 
 func (q *inquiry) withPod(ctx context.Context, pod *corev1.Pod, s start) error {
 	switch pin := pod.Annotations[naming.NodeAnnotation]; {
@@ -94,25 +87,4 @@ func schedulerSays(pod *corev1.Pod) string {
 		}
 	}
 	return ""
-}
-
-// events returns the binder's latest word on a wait, and on a write that fails. A VM's events outlive each start, hence since.
-func (q *inquiry) events(ctx context.Context, subject types.UID, since time.Time) (told, failure *model.Refusal, _ error) {
-	events, err := live.List[corev1.Event](ctx, q.cluster, client.InNamespace(q.Namespace),
-		client.MatchingFields{"involvedObject.uid": string(subject), "source": live.BinderName, "type": corev1.EventTypeWarning})
-	slices.SortFunc(events, func(a, b *corev1.Event) int {
-		// Timestamps have whole seconds.
-		order, _ := resourceversion.CompareResourceVersion(a.ResourceVersion, b.ResourceVersion)
-		return cmp.Or(a.LastTimestamp.Compare(b.LastTimestamp.Time), order)
-	})
-	for _, event := range events {
-		switch refusal := because(model.Reason(event.Reason), "%s", event.Message); {
-		case event.LastTimestamp.Time.Before(since):
-		case event.Reason == writeFailed:
-			failure = refusal
-		default:
-			told = refusal
-		}
-	}
-	return told, failure, err
 }

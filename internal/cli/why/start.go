@@ -45,7 +45,7 @@ func (q *inquiry) startOf(vmi *virtv1.VirtualMachineInstance) start {
 func (q *inquiry) vmi(ctx context.Context, vmi *virtv1.VirtualMachineInstance) error {
 	s := q.startOf(vmi)
 	pods, err := live.List[corev1.Pod](ctx, q.cluster, client.InNamespace(q.Namespace), client.MatchingLabels{virtv1.CreatedByLabel: string(vmi.UID)})
-	if err != nil {
+	if err := cmp.Or(err, q.findEviction(ctx, on(s.subject))); err != nil {
 		return err
 	}
 	// A tenant can put that label on any pod. The launcher follows the temporary pod that binds volumes.
@@ -59,7 +59,7 @@ func (q *inquiry) vmi(ctx context.Context, vmi *virtv1.VirtualMachineInstance) e
 	case vmi.Status.Phase == virtv1.Failed && vmi.DeletionTimestamp == nil:
 		q.is(Failed, cmp.Or(podFailure(pod), outOfSync(vmi), because("VMIFailed", "its VMI has failed; `kubectl describe vmi %s -n %s` may say why", vmi.Name, vmi.Namespace)))
 	case vmi.DeletionTimestamp != nil:
-		q.fine(Stopping, "its VMI is being deleted, and has its GPUs until its pod has finished")
+		q.is(Stopping, cmp.Or(q.evictedSince(vmi.CreationTimestamp.Time), because("", "its VMI is being deleted, and has its GPUs until its pod has finished")))
 	case vmi.IsFinal():
 		q.fine(Stopped, "its guest has shut down")
 	case vmi.IsRunning():
@@ -79,6 +79,9 @@ func (q *inquiry) vmi(ctx context.Context, vmi *virtv1.VirtualMachineInstance) e
 
 func (q *inquiry) running(s start, nodeName string) {
 	q.fine(Running, "it runs on node %s", nodeName)
+	if preemptible(s.refs) {
+		q.note("it is preemptible, so it is stopped when a guaranteed VM needs what it has, or its node's window closes")
+	}
 	for _, d := range slices.Concat(s.templates, s.named) {
 		if lost := falseCondition(d.Status.Conditions, v1alpha1.ConditionReady); lost != nil {
 			q.is(Running, lost)

@@ -27,6 +27,9 @@ func (q *inquiry) vm(ctx context.Context, vm *virtv1.VirtualMachine) error {
 		q.fine(Stopping, "it is being deleted")
 		return nil
 	}
+	if err := q.findEviction(ctx, on(vm.UID)); err != nil {
+		return err
+	}
 	f := q.forecast(ctx, vm)
 	failure := failureOf(vm)
 	switch retryAt := retryTime(vm); {
@@ -64,6 +67,10 @@ func (q *inquiry) stopped(f forecast) {
 		q.fine(Stopped, "it is not set to run")
 	case len(f.refs) == 0:
 		q.fine(Stopped, "it is not set to run, and names no GPU class or device")
+	case preemptible(f.refs):
+		q.fine(Stopped, "it is preemptible, so a start now would get GPUs if some are free or lent to this namespace, on a node whose window is not closed")
+	case f.held && f.lent:
+		q.fine(Stopped, "its GPUs are held, and lent while it is stopped, so a start now would get them once any preemptible VMs on them had been stopped")
 	case f.held:
 		q.fine(Stopped, "its GPUs are held, so a start now would get them if their node has room for the rest of it")
 	default:

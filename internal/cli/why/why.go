@@ -55,6 +55,8 @@ type Answer struct {
 	// Reason is empty if nothing is wrong. For a stopped VM it is what a start would meet now.
 	Reason  model.Reason `json:"reason"`
 	Message string       `json:"message"`
+	// Eviction may be of an earlier start than the one that the rest is about.
+	Eviction *Eviction `json:"eviction,omitempty"`
 	// Next is what happens, or what to do.
 	Next    []string `json:"next"`
 	Devices []Device `json:"devices"`
@@ -66,12 +68,14 @@ type Answer struct {
 
 // Device is one that the object has or needs.
 type Device struct {
-	Name     string         `json:"name"`
-	Class    string         `json:"class"`
-	Count    int32          `json:"count"`
-	Phase    v1alpha1.Phase `json:"phase"`
-	NodeName string         `json:"nodeName,omitempty"`
-	VMI      string         `json:"vmi,omitempty"`
+	Name     string            `json:"name"`
+	Class    string            `json:"class"`
+	Count    int32             `json:"count"`
+	Phase    v1alpha1.Phase    `json:"phase"`
+	NodeName string            `json:"nodeName,omitempty"`
+	VMI      string            `json:"vmi,omitempty"`
+	Borrowed bool              `json:"borrowed,omitempty"`
+	Earmark  *v1alpha1.Earmark `json:"earmark,omitempty"`
 }
 
 // inquiry is one question, with the answer so far.
@@ -99,7 +103,9 @@ func Explain(ctx context.Context, c *live.Cluster, namespace string, target Targ
 		case vmKind:
 			err = about[virtv1.VirtualMachine](ctx, q, q.vm)
 		case vmiKind:
-			err = about[virtv1.VirtualMachineInstance](ctx, q, q.vmi)
+			if err = about[virtv1.VirtualMachineInstance](ctx, q, q.vmi); errors.Is(err, errAbsent) {
+				err = q.goneVMI(ctx)
+			}
 		case deviceKind:
 			err = about[v1alpha1.GPUDevice](ctx, q, q.device)
 		case podKind:
@@ -151,6 +157,7 @@ func (q *inquiry) show(devices ...*v1alpha1.GPUDevice) {
 			q.Devices = append(q.Devices, Device{
 				Name: d.Name, Class: d.Spec.ClassName, Count: ptr.Deref(d.Spec.Count, 1), Phase: d.Status.Phase,
 				NodeName: d.Status.NodeName, VMI: ptr.Deref(d.Status.AttachedTo, v1alpha1.Attachment{}).Name,
+				Borrowed: d.Status.Borrowed, Earmark: d.Status.Earmark,
 			})
 		}
 	}
