@@ -15,7 +15,10 @@ import (
 	"github.com/gpuberth/gpuberth/test/internal/cluster"
 )
 
-const statePrefix = "gpuberth-demo-"
+const (
+	statePrefix = "gpuberth-demo-"
+	plugin      = "kubectl-gpuberth"
+)
 
 const usage = `
   export KUBECONFIG=%[1]s/kubeconfig PATH=%[1]s/bin:$PATH
@@ -103,7 +106,6 @@ func serve(ctx context.Context) error {
 
 // linkPrograms puts kubectl and the plugin in .demo/bin, the plugin also under the name by which kubectl asks it for completions.
 func linkPrograms(ctx context.Context) error {
-	const plugin = "kubectl-gpuberth"
 	fmt.Println("Building the kubectl plugin")
 	kubectl, err := cluster.Tool(ctx, "kubectl")
 	if err != nil {

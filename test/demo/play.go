@@ -23,6 +23,7 @@ type stage struct {
 	*rig.Test
 	ctx     context.Context
 	program string
+	plugins string
 	failure error
 }
 
@@ -41,6 +42,10 @@ func perform(ctx context.Context, dir string) error {
 	s := &stage{ctx: ctx}
 	var err error
 	if s.program, err = cluster.Tool(ctx, "kubectl"); err != nil {
+		return err
+	}
+	fmt.Println("Building the kubectl plugin")
+	if s.plugins, err = cluster.Build(ctx, plugin); err != nil {
 		return err
 	}
 	r, err := start(ctx, dir, "")
@@ -85,7 +90,7 @@ func (s *stage) say(text string) {
 func (s *stage) kubectl(line string) {
 	fmt.Printf("\n$ kubectl %s\n", line)
 	cmd := exec.CommandContext(s.ctx, s.program, strings.Fields(strings.ReplaceAll(line, "'", ""))...)
-	cmd.Env = append(os.Environ(), "KUBECONFIG="+s.Kubeconfig, "KUBECACHEDIR="+filepath.Join(s.Dir, "kubectl"))
+	cmd.Env = append(os.Environ(), "KUBECONFIG="+s.Kubeconfig, "KUBECACHEDIR="+filepath.Join(s.Dir, "kubectl"), "PATH="+s.plugins)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = cluster.Repository(), os.Stdout, os.Stdout
 	s.Must(cmd.Run())
 }

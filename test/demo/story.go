@@ -2,6 +2,8 @@ package main
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/stretchr/testify/require"
 	kubevirtv1 "kubevirt.io/api/core/v1"
@@ -25,9 +27,11 @@ func (s *stage) story() {
 	}
 	s.say("Kubernetes, the binder and the agents are real here. The GPUs, kubelet and KubeVirt are simulated.\n" +
 		"The agents have found two 8-card H100 servers, L40S virtual functions and T4 mdevs.")
-	s.kubectl("get gpuclasses")
-	s.hold(s.firstVMs())
+	s.kubectl("gpuberth classes")
+	node := s.firstVMs()
+	s.hold(node)
 	s.budget()
+	s.lend(node)
 	s.release()
 }
 
@@ -78,8 +82,36 @@ func (s *stage) budget() {
 	s.used(4)
 }
 
+func (s *stage) lend(node string) {
+	s.say("4. The trainer stops again, and lends its cards meanwhile. A preemptible VM runs on them and on the six beside them.")
+	s.kubectl(`-n tenant-acme patch vm trainer --type merge -p ` +
+		`'{"spec":{"runStrategy":"Halted","template":{"metadata":{"annotations":{"gpuberth.io/lend-to":"*"}}}}}'`)
+	s.Gone(rig.VMI(acme, "trainer"))
+	s.apply("batch.yaml")
+	s.runs(globex, "batch", 8)
+	s.draw(node, "virt-launcher-batch", 8)
+
+	s.say("The trainer starts, and takes them back. The borrower is told why, though not for whom.")
+	s.kubectl(`-n tenant-acme patch vm trainer --type merge -p '{"spec":{"runStrategy":"Always"}}'`)
+	require.Equal(s, node, s.runs(acme, "trainer", 2).Status.NodeName)
+	s.waits(globex, "batch", "NoCapacity")
+	s.kubectl("-n tenant-globex delete vm batch")
+}
+
+// draw waits until the node's agent has reported a pod's units.
+func (s *stage) draw(node, podPrefix string, units int) {
+	inventory := &v1alpha1.GPUNode{}
+	inventory.Name = node
+	s.Until("the agent's report", inventory, func() bool {
+		return units == len(slices.DeleteFunc(inventory.Status.Units, func(u v1alpha1.Unit) bool {
+			return u.UsedBy == nil || !strings.HasPrefix(u.UsedBy.Pod, podPrefix)
+		}))
+	})
+	s.kubectl("gpuberth nodes " + node)
+}
+
 func (s *stage) release() {
-	s.say("4. The trainer is deleted. Its cards are free again, and the neighbour's second VM starts by itself.")
+	s.say("5. The trainer is deleted. Its cards are free again, and the neighbour's second VM starts by itself.")
 	s.kubectl("-n tenant-acme delete vm trainer")
 	s.runs(globex, "render-2", 8)
 	s.Free("h100", 0)
@@ -98,12 +130,13 @@ func (s *stage) waits(namespace, name, reason string) (message string) {
 	s.Get(vm)
 	message = s.Event(vm, reason)
 	require.Empty(s, s.Launcher(vm).Spec.NodeName)
-	s.kubectl(fmt.Sprintf("-n %s events --for vm/%s --types Warning", namespace, name))
+	s.DeviceSays(namespace, name+"-gpu-0", reason)
+	s.kubectl(fmt.Sprintf("gpuberth why vm/%s -n %s", name, namespace))
 	return message
 }
 
 func (s *stage) used(units int64) {
 	budget := rig.Budget(acme, v1alpha1.GPUBudgetSpec{})
 	s.Until("the budget's use", budget, func() bool { return budget.Status.Used != nil && budget.Status.Used.Total == units })
-	s.kubectl("-n tenant-acme get gpubudget")
+	s.kubectl("gpuberth budget --tenant-prefix tenant-")
 }
