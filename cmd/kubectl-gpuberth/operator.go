@@ -24,13 +24,12 @@ func newNodesCommand(cluster *connection) *cobra.Command {
 		ValidArgsFunction: cluster.complete(gpuNodeNames),
 	}
 	output := addOutput(command, table, wide)
-	addTenantPrefix(command)
 	command.RunE = cluster.connected(func(command *cobra.Command, s session, args []string) error {
 		names := make([]string, len(args))
 		for i, arg := range args {
 			names[i] = nodeName(arg)
 		}
-		report, err := nodes.Read(command.Context(), s.Cluster, names, tenantPrefix(command))
+		report, err := nodes.Read(command.Context(), s.Cluster, names)
 		if err != nil {
 			return err
 		}

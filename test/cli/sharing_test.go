@@ -20,11 +20,7 @@ import (
 	"github.com/gpuberth/gpuberth/test/internal/rig"
 )
 
-const (
-	allDay = "00:00-00:00"
-	// drawGPU1 needs the prefix, since the rig's binder has no Deployment.
-	drawGPU1 = "nodes gpu-1 --tenant-prefix tenant-"
-)
+const allDay = "00:00-00:00"
 
 // laterToday returns hours that stay closed for longer than any test lasts.
 func laterToday() string {
@@ -66,7 +62,7 @@ func TestLendingAndReclaimAreShownAndExplained(t *testing.T) {
 	r.Create(owner, rig.Device(acme, "kept", "h100", 2))
 	r.Running(owner)
 	r.StopVM(owner)
-	r.operator.sees(drawGPU1, `
+	r.operator.sees("nodes gpu-1", `
   h100  [H][H][L][L][L][L][ ][ ]  2 held, 4 lendable, 2 free
     [H] any 2  tenant-acme gpudevice/kept
     [L] any 4  tenant-acme gpudevice/owner-gpu-0, for vm/owner; lends to tenant-root
@@ -77,7 +73,7 @@ func TestLendingAndReclaimAreShownAndExplained(t *testing.T) {
 
 	r.StartVM(batch)
 	r.Running(batch)
-	r.operator.sees(drawGPU1, "  h100  [B][B][B][B][B][H][H][L]  5 borrowed (3 lent), 2 held, 1 lendable\n", ":00.0  tenant-rival vm/secret\n")
+	r.operator.sees("nodes gpu-1", "  h100  [B][B][B][B][B][H][H][L]  5 borrowed (3 lent), 2 held, 1 lendable\n", ":00.0  tenant-rival vm/secret\n")
 	var drawn struct {
 		Nodes []struct {
 			Classes []struct {
@@ -86,7 +82,7 @@ func TestLendingAndReclaimAreShownAndExplained(t *testing.T) {
 			}
 		}
 	}
-	r.operator.decode(&drawn, "nodes", "gpu-1", "--tenant-prefix", "tenant-")
+	r.operator.decode(&drawn, "nodes", "gpu-1")
 	assert.Equal(t, map[string]int{
 		"InUse": 0, "Borrowed": 5, "Held": 2, "Lendable": 1, "Earmarked": 0, "Free": 0, "PreemptibleOnly": 0, "Unavailable": 0, "Cordoned": 0, "Faulty": 0, "Unmatched": 0,
 	}, drawn.Nodes[0].Classes[0].Counts)
@@ -98,7 +94,7 @@ func TestLendingAndReclaimAreShownAndExplained(t *testing.T) {
 	r.StartVM(owner)
 	lender.tells("why vm/owner", "rival|secret", "is Waiting: Reclaiming\n", "preemptible VMs have what it needs on node gpu-1", "within 2m30s")
 	borrower.tells("why vm/secret", "acme|owner", "is Stopping: Reclaimed\n", "stopped for a guaranteed VM in another namespace")
-	r.operator.sees(drawGPU1, "5 borrowed, 3 held\n", "3 of the borrowed units must go back to a device that holds them")
+	r.operator.sees("nodes gpu-1", "5 borrowed, 3 held\n", "3 of the borrowed units must go back to a device that holds them")
 
 	r.stopLingering(pod)
 	r.Running(owner)
@@ -141,7 +137,7 @@ func TestWindowsAreShownAndExplained(t *testing.T) {
 	r.Create(batch, once)
 	r.Running(batch)
 	r.Running(once)
-	r.operator.sees(drawGPU1, `gpu-1
+	r.operator.sees("nodes gpu-1", `gpu-1
   window nights: Open, never closes; preemptible VMs only
   h100  [B][B][B][P][P][P][P][P]  3 borrowed, 5 for preemptible VMs
 `)
@@ -149,7 +145,7 @@ func TestWindowsAreShownAndExplained(t *testing.T) {
 	r.operator.finds()
 
 	r.Edit(nights, func() { nights.Spec.Hours = laterToday() })
-	r.operator.sees(drawGPU1, "  window nights: Closed, opens at 2", "  h100  [P][P][P][P][P][P][P][P]  8 for preemptible VMs\n")
+	r.operator.sees("nodes gpu-1", "  window nights: Closed, opens at 2", "  h100  [P][P][P][P][P][P][P][P]  8 for preemptible VMs\n")
 	evicted := "this preemptible VM was stopped because the GPUWindow nights, in which its node is, closed at"
 	tenant.sees("why vm/batch", "is Waiting: WindowClosed\n  the nodes that have spare GPUs", "nights, which opens at 2", "Z: WindowClosed: "+evicted, "kubectl get gpuwindows")
 	assert.Contains(t, tenant.kubectl("", "", "get", "gpuwindows").stdout, "nights")
@@ -172,7 +168,7 @@ func TestAnEarmarkIsShownAndExplained(t *testing.T) {
 	r.Running(small)
 	r.Create(rig.VM(acme, "large", rig.Class("h100", 8)))
 	r.as("view", acme).tells("why vm/large", "rival|secret", "is Waiting: NoCapacity\n", "node gpu-1 is earmarked for it until 2", "Pending  gpu-1 (earmarked)")
-	got := r.operator.sees(drawGPU1, "  h100  [#][#][#][E][E][E][E][E]  3 in use, 5 earmarked\n")
+	got := r.operator.sees("nodes gpu-1", "  h100  [#][#][#][E][E][E][E][E]  3 in use, 5 earmarked\n")
 	assert.Regexp(t, regexp.QuoteMeta("[E] wants 8")+" +tenant-acme gpudevice/large-gpu-0, for vm/large; until 2", got.stdout)
 
 	r.Create(rig.VM(bolt, "small", rig.Class("h100", 1)))
@@ -206,7 +202,7 @@ func TestDoctorFindsFaultsOfWindows(t *testing.T) {
 	said := r.operator.finds("Error WindowInvalid gpuwindow/mars", "Warning WindowSelectsNothing gpuwindow/typo")
 	assert.Regexp(t, `it never opens, and evicts nobody: .*Mars/Olympus.* => correct its hours, days or timeZone`, said)
 	assert.Contains(t, said, "no node has the labels kubernetes.io/hostname=gpu-9")
-	r.operator.sees(drawGPU1, "window mars: Invalid, ")
+	r.operator.sees("nodes gpu-1", "window mars: Invalid, ")
 
 	r.Edit(invalid, func() { invalid.Spec.TimeZone = "Europe/Berlin" })
 	r.Edit(typo, func() { typo.Spec.NodeSelector[corev1.LabelHostname] = "gpu-2" })

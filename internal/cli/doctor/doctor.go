@@ -99,7 +99,6 @@ func (e *exam) read(ctx context.Context) error {
 	e.windows = readIfServed[v1alpha1.GPUWindow](ctx, e, r, "gpuwindows")
 	e.namespaces = live.Read[corev1.Namespace](ctx, r)
 	e.budgets = readIfServed[v1alpha1.GPUBudget](ctx, e, r, "gpubudgets")
-	live.ReadVMs(ctx, r)
 	e.devices = readIfServed[v1alpha1.GPUDevice](ctx, e, r, "gpudevices")
 	e.inventories = readIfServed[v1alpha1.GPUNode](ctx, e, r, "gpunodes")
 	for _, node := range live.Read[corev1.Node](ctx, r) {

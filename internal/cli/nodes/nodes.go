@@ -96,10 +96,9 @@ type site struct {
 	pods      map[types.NamespacedName]*corev1.Pod
 }
 
-// Read returns the named nodes, or with no names all that have GPUs. A prefix that is given overrides the binder's.
-func Read(ctx context.Context, c *live.Cluster, names []string, tenantPrefix *string) (*Report, error) {
-	settings, _ := c.Settings(ctx, tenantPrefix)
-	reading := &live.Reading{Snapshot: model.New(settings.Options), Cluster: c}
+// Read returns the named nodes, or with no names all that have GPUs.
+func Read(ctx context.Context, c *live.Cluster, names []string) (*Report, error) {
+	reading := &live.Reading{Snapshot: model.New(model.DefaultOptions()), Cluster: c}
 	classes := live.Read[v1alpha1.GPUClass](ctx, reading)
 	sites := readSites(ctx, reading)
 	if reading.Err != nil {
@@ -131,7 +130,6 @@ func readSites(ctx context.Context, reading *live.Reading) map[string]*site {
 		}
 		return sites[name]
 	}
-	live.Read[corev1.Namespace](ctx, reading)
 	live.ReadVMs(ctx, reading)
 	windows := live.Read[v1alpha1.GPUWindow](ctx, reading)
 	for _, inventory := range live.Read[v1alpha1.GPUNode](ctx, reading) {
