@@ -23,6 +23,7 @@ import (
 	"github.com/prometheus/common/model"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/test/internal/cluster"
@@ -60,6 +61,7 @@ func haveEverythingHappen(t *testing.T, r *rig.Test) {
 	mdevs := slices.Sorted(maps.Keys(r.Node("gpu-4").Host.Offered))
 	r.Edit(gpuNode, func() { gpuNode.Spec.Cordoned = mdevs[:1] })
 	r.Free("t4-4q", 7)
+	r.Create(&v1alpha1.GPUWindow{ObjectMeta: metav1.ObjectMeta{Name: "always"}, Spec: v1alpha1.GPUWindowSpec{Hours: "00:00-00:00"}})
 	r.AddNode(rig.NodeSpec{Name: "unmatched", Host: host.Shapes["audio-companions"]})
 }
 

@@ -34,13 +34,22 @@ groups:
       summary: The API server keeps refusing the binder's writes.
       description: A quota or another admission webhook may be refusing {{ $labels.kind }} objects. Run "kubectl get events -A --field-selector reason=WriteFailed", and read the leader's log.
 
-  # The reasons left out are a tenant's own affair.
+  # The reasons left out are a tenant's own affair, or meant, or have the next alert.
   - alert: GpuberthVMWaiting
-    expr: max by (reason) (gpuberth_longest_wait_seconds{kind="start", reason!~"OverBudget|NotEntitled|DeviceInUse|DeviceNotFound"}) > 15 * 60
+    expr: max by (reason) (gpuberth_longest_wait_seconds{kind="start", reason!~"OverBudget|NotEntitled|DeviceInUse|DeviceNotFound|WindowClosed|Reclaiming"}) > 15 * 60
     labels: {severity: warning}
     annotations:
       summary: A VM has waited for GPUs for more than 15 minutes.
       description: The reason is {{ $labels.reason }}. Find the VM with "kubectl get gpudevices -A -o wide", then run "kubectl gpuberth why vm/NAME" for the way out.
+
+  # The longest wait will not do: it counts from the pod's creation, whatever that first waited for.
+  - alert: GpuberthReclaimStuck
+    expr: max(gpuberth_waiting{kind="start", reason="Reclaiming"}) > 0 unless sum(increase(gpuberth_evictions_total{reason="Reclaimed"}[5m])) > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: A VM still waits for preemptible VMs that were evicted ten minutes ago.
+      description: Their pods have not ended, so their node or its kubelet may hang. Run "kubectl gpuberth nodes" to see who has borrowed units, and "kubectl describe" on those pods.
 
   - alert: GpuberthHoldLost
     expr: max by (namespace, class) (gpuberth_units{state="lost"}) > 0

@@ -16,6 +16,11 @@ tests:
   - {series: 'gpuberth_longest_wait_seconds{kind="start", reason="OverBudget"}', values: 0+60x60}
   - {series: 'gpuberth_longest_wait_seconds{kind="order", reason="NoCapacity"}', values: 0+60x60}
   - {series: 'gpuberth_longest_wait_seconds{kind="start", reason="NoCapacity"}', values: 0+60x10 stale}
+  - {series: 'gpuberth_longest_wait_seconds{kind="start", reason="WindowClosed"}', values: 0+60x60}
+  # One reclaim follows another, and then a last one takes its whole grace.
+  - {series: 'gpuberth_waiting{kind="start", reason="Reclaiming"}', values: 1x43 stale}
+  - {series: 'gpuberth_longest_wait_seconds{kind="start", reason="Reclaiming"}', values: 3600x43 stale}
+  - {series: 'gpuberth_evictions_total{reason="Reclaimed"}', values: 0+1x40 40x19}
   - {series: 'gpuberth_units{namespace="acme", class="h100", state="held"}', values: 2x60}
   - {series: 'gpuberth_units{namespace="acme", class="h100", state="lost"}', values: 2x5 stale}
   - {series: 'gpuberth_class_ready{class="h100"}', values: 0x5 1x55}
@@ -42,6 +47,8 @@ tests:
   - {series: 'gpuberth_longest_wait_seconds{kind="start", reason="NoFit"}', values: 0+60x30}
   - {series: 'gpuberth_units{namespace="acme", class="h100", state="lost"}', values: 2x30}
   - {series: 'gpuberth_class_ready{class="h100"}', values: 0x30}
+  - {series: 'gpuberth_waiting{kind="start", reason="Reclaiming"}', values: _x19 1x11}
+  - {series: 'gpuberth_evictions_total{reason="Reclaimed"}', values: 0x18 1x11}
   promql_expr_test:
   - expr: sum without (alertstate) (ALERTS{alertstate="firing"})
     eval_time: 30m
@@ -51,6 +58,7 @@ tests:
     - {value: 1, labels: '{alertname="GpuberthCertificateExpiring", severity="critical"}'}
     - {value: 1, labels: '{alertname="GpuberthWritesFailing", severity="warning", kind="Pod"}'}
     - {value: 1, labels: '{alertname="GpuberthVMWaiting", severity="warning", reason="NoFit"}'}
+    - {value: 1, labels: '{alertname="GpuberthReclaimStuck", severity="warning"}'}
     - {value: 1, labels: '{alertname="GpuberthHoldLost", severity="critical", namespace="acme", class="h100"}'}
     - {value: 1, labels: '{alertname="GpuberthClassNotReady", severity="warning", class="h100"}'}
   alert_rule_test:
