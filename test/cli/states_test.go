@@ -53,7 +53,7 @@ vm/holder in tenant-acme-dev is Stopped
 `)
 	tenant.sees("why gpudevice/holder-gpu-0", "is Bound\n  it is held on node gpu-1")
 	tenant.sees("why vm/plain", "is Stopped\n", "names no GPU class or device")
-	tenant.sees("why vm/small", "is Stopped\n  a start now would get its GPUs", `note: the annotation gpuberth.io/hold is "yes", so nothing is held`)
+	tenant.sees("why vm/small", "is Stopped\n  a start now would get its GPUs", `note: the annotation gpuberth.io/hold is "yes", so it has no effect`)
 	tenant.sees("why vm/large", "is Stopped: OverBudget\n  a start now would wait", "sets classes.h100 to 3, with 2 in use")
 	tenant.sees("why vm/late", "is Stopped: NoCapacity\n", "0 free in all")
 	tenant.sees("why vm/typo", "is Stopped: ClassNotFound\n  a start now would be refused")
