@@ -99,10 +99,10 @@ func (s *Snapshot) recalledOn() sets.Set[string] {
 }
 
 // sharesLeft returns how the units that count once on some nodes would change if
-// devices joined their borrowers, and the lenders whose VMs are starting lent no more.
+// devices joined their borrowers, and the lenders that are starting or moving lent no more.
 // A starting VM judges its budget so, and would evict a borrower that had been let in on other terms.
 func (s *Snapshot) sharesLeft(nodes sets.Set[string], joining []*device) (claims []claim) {
-	starting := func(d *device) bool { return d.target().attached() && !d.target().borrowed }
+	starting := func(d *device) bool { return !d.target().borrowed && (d.target().attached() || !d.settled()) }
 	for name := range nodes {
 		claims = slices.Concat(claims, negated(s.shares[name]), s.sharedClaims(name, joining, starting))
 	}
@@ -156,8 +156,11 @@ func (s *Snapshot) spareCandidates(dm *demand) iter.Seq[*node] {
 func (s *Snapshot) noSpare(dm *demand) *Refusal {
 	var parts []string
 	for _, d := range dm.devices {
-		if d.class.pool.largest() < d.count {
+		switch largest := d.class.pool.largest(); {
+		case largest == 0:
 			return s.noCapacity(dm)
+		case largest < d.count:
+			return refuse(NoCapacity, "no room: needs, on one node, %d of class %s (no node has more than %d); ask for fewer", d.count, d.className(), largest).of(d.className(), d.count)
 		}
 		parts = append(parts, fmt.Sprintf("%d of class %s", d.count, d.className()))
 	}

@@ -50,7 +50,11 @@ func (c *cycle) chooseNode(p *pod, dm *demand) (*node, *Refusal) {
 			c.park(blocker{onNode, n.name})
 			return "its units are kept for Lost devices until the conflict between two classes there is mended"
 		}
-		return misfit(n)
+		why := misfit(n)
+		if why == "" && len(dm.check.Anchors(n.Node)) > 0 && !c.contestFor(n, dm).winnable() {
+			return "the pod's affinity is to a preemptible VM that would have to make room for it"
+		}
+		return why
 	}
 	n, found := c.place(dm)
 	if n != nil {

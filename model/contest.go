@@ -21,6 +21,7 @@ type contest struct {
 	resources []corev1.ResourceName // that the pod asks for
 	short     []int64               // of each of them, as the scheduler counts
 	blockers  []*vmi                // that keep the pod away by anti-affinity or a port
+	anchors   []*vmi                // that its affinity rests on, and so are spared
 	// supposed are the claims on budgets that the demand would add.
 	supposed []claim
 	budgeted bool // a budget above the pod has borrowers
@@ -44,6 +45,9 @@ func (s *Snapshot) contestFor(n *node, dm *demand) *contest {
 	}
 	for _, other := range dm.check.Blockers(n.Node) {
 		t.blockers = append(t.blockers, s.vmis[other.Owner])
+	}
+	for _, other := range dm.check.Anchors(n.Node) {
+		t.anchors = append(t.anchors, s.vmis[other.Owner])
 	}
 	t.supposed = append(charges(charged, uncounted(dm.devices)), replacing(dm.replaced).claims...)
 	path, _ := s.tree.Path(dm.pod.key.Namespace)
@@ -123,8 +127,7 @@ func (t *contest) exceeded() []string {
 	return sets.List(namespaces)
 }
 
-// rivals returns the borrowers that may be in the way, youngest first. One on a
-// node that is not ready comes last, as it could take minutes to end.
+// rivals returns the borrowers that may be in the way, youngest first.
 func (t *contest) rivals() []*vmi {
 	found := sets.New(t.blockers...).Insert(t.borrowersOn(t.node.name)...)
 	if exceeded := t.exceeded(); len(exceeded) > 0 {
@@ -136,23 +139,31 @@ func (t *contest) rivals() []*vmi {
 			}
 		}
 	}
-	unreachable := func(v *vmi) int {
-		if n := t.nodes[v.node()]; n == nil || !n.ready {
-			return 1
-		}
-		return 0
-	}
-	return slices.SortedFunc(maps.Keys(found), func(a, b *vmi) int { return cmp.Or(cmp.Compare(unreachable(a), unreachable(b)), byVMIAge(b, a)) })
+	return slices.SortedFunc(maps.Keys(found.Delete(t.anchors...)), func(a, b *vmi) int { return byVMIAge(b, a) })
 }
 
-// victims returns the fewest running borrowers that must end, and those at the
-// gate that must let go. Borrowers that are ending already count as gone.
+// winnable reports whether evictions can clear the way.
+func (t *contest) winnable() bool {
+	return fewest.Met(t.lacks(t.rivals()))
+}
+
+// victims returns the fewest running borrowers that must end, and those at the gate that must let go.
+// Borrowers that are ending already count as gone. One on a node that is not ready could take
+// minutes to end, so it is counted on only if the others will not do.
 func (t *contest) victims() (running, starting []*vmi) {
 	if fewest.Met(t.lacks(nil)) {
 		return nil, nil
 	}
+	rivals := t.rivals()
+	reachable := slices.DeleteFunc(slices.Clone(rivals), func(v *vmi) bool {
+		n := t.nodes[v.node()]
+		return n == nil || !n.ready
+	})
+	if len(reachable) < len(rivals) && fewest.Met(t.lacks(reachable)) {
+		rivals = reachable
+	}
 	var gone, atGate, others []*vmi
-	for _, v := range t.rivals() {
+	for _, v := range rivals {
 		switch {
 		case v.leaving():
 			gone = append(gone, v)

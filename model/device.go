@@ -74,9 +74,9 @@ type device struct {
 	replaces []types.UID
 	refusal  *Refusal  // why it is Pending or Lost
 	told     time.Time // when that last changed
-	// restsUntil is when it may have an earmark again, after one has expired.
-	restsUntil time.Time
-	claims     []claim
+	// expired is when its last earmark did, which may not be stored yet.
+	expired time.Time
+	claims  []claim
 }
 
 func (d *device) className() string {

@@ -5,6 +5,9 @@ import (
 	"slices"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
 	"github.com/gpuberth/gpuberth/model/internal/fit"
 )
 
@@ -34,12 +37,17 @@ func (c *cycle) earmarkForOrder(d *device, dm *demand) {
 	}
 }
 
-// earmarkForLost keeps a Lost device's old node for it.
+// earmarkForLost keeps a Lost device's old node for it. If that is no good any more, it bids as an order would.
 func (c *cycle) earmarkForLost(d *device, dm *demand) {
-	lost := slices.DeleteFunc(slices.Clone(dm.devices), func(other *device) bool { return other.seen.occupies() })
-	if d.seen.node != "" && slices.Contains(lost, d) {
-		c.earmark(bid{demand: dm, holders: lost, node: d.seen.node})
+	b := bid{demand: dm, node: d.seen.node, holders: slices.DeleteFunc(slices.Clone(dm.devices), func(other *device) bool { return other.seen.occupies() })}
+	if b.node == "" || !slices.Contains(b.holders, d) {
+		return
 	}
+	if old := c.nodes[b.node]; (old == nil || !c.couldFree(old, b)) && len(b.holders) == len(dm.devices) && (d.count > 1 || len(dm.devices) > 1) {
+		b.node, b.from = "", d.waitingSince().Add(c.options.EarmarkAfter)
+		b.fits = func(n *node) bool { return dm.object == nil || dm.object(n) == "" }
+	}
+	c.earmark(b)
 }
 
 // earmarkForStart serves a VM's Pending template devices. A tenant's own device bids for itself.
@@ -81,7 +89,7 @@ func (c *cycle) earmark(b bid) {
 	}
 	var e earmark
 	for _, d := range b.holders {
-		e, b.from = cmp.Or(e, d.seen.earmark), later(b.from, d.restsUntil)
+		e, b.from = cmp.Or(e, d.seen.earmark), later(b.from, d.earmarkExpired().Add(c.options.EarmarkAfter))
 	}
 	namespace := b.holders[0].key.Namespace
 	if n := c.nodes[e.node]; n == nil || c.options.EarmarkAfter == 0 || !c.couldFree(n, b) {
@@ -170,7 +178,12 @@ func (c *cycle) dropEarmarks(devices []*device) {
 // expire ends an earmark whose time is up. The order then waits as long as it first did, so that others have their turn.
 func (c *cycle) expire(d *device) {
 	if e := d.seen.earmark; e.node != "" && !c.waitUntil(e.expiry()) {
-		d.restsUntil = e.expiry().Add(c.options.EarmarkAfter)
+		d.expired = e.expiry()
 		c.setEarmark(d, earmark{})
 	}
+}
+
+// earmarkExpired is zero if none has since the device last had a node.
+func (d *device) earmarkExpired() time.Time {
+	return later(d.expired, ptr.Deref(d.obj.Status.EarmarkExpiredAt, metav1.Time{}).Time)
 }

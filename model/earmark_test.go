@@ -194,3 +194,29 @@ func TestANewLeaderKeepsAnEarmark(t *testing.T) {
 		require.Equal(t, []string{"n1", ""}, []string{w.nodeOf("large"), w.nodeOf("older")})
 	})
 }
+
+func TestALostDeviceWhoseNodeHasGoneEarmarksAnother(t *testing.T) {
+	w := newWorld(t)
+	w.node("n1", 8)
+	w.lender("large", 8, "")
+	w.node("n2", 8)
+	w.fill("n2", 2)
+	w.store.Remove(store.Get[*corev1.Node](w.store, "", "n1"))
+	w.after(59 * time.Second)
+	assert.Empty(t, w.earmarks())
+	w.after(time.Second)
+	assert.Equal(t, states{"large-gpu-0": "n2"}, w.earmarks())
+}
+
+func TestOthersHaveTheirTurnUnderANewLeaderToo(t *testing.T) {
+	crashes(t, func(w *world) {
+		w.node("n1", 2)
+		w.fill("n1", 1)
+		w.run("large", h100s(2))
+		w.after(time.Minute)
+		w.run("small", h100s(1))
+		w.now = w.now.Add(12 * time.Hour)
+	}, func(w *world) {
+		require.Equal(t, "n1", w.nodeOf("small"))
+	})
+}

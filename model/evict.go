@@ -48,11 +48,17 @@ func (c *cycle) hurry(p *pod) {
 	if v == nil || !v.borrows() || v.live() && !v.deleting || p.busy() || p.hurried {
 		return
 	}
-	if v.endingSince.IsZero() {
-		v.endingSince = c.now
+	if v.noteEnding(c.now); !v.exists && !p.deletedAt.IsZero() {
+		v.noteEnding(p.deletedAt) // All that a new leader can know.
 	}
 	if !c.waitUntil(v.endingSince.Add(c.options.ReclaimGrace + killAfter)) {
 		c.send(&p.flight, &Action{Verb: Delete, Before: &corev1.Pod{ObjectMeta: identity(p.key, p.uid)}, GracePeriod: ptr.To[int64](1), Subject: podSubject(p)})
+	}
+}
+
+func (v *vmi) noteEnding(at time.Time) {
+	if v.endingSince.IsZero() || at.Before(v.endingSince) {
+		v.endingSince = at
 	}
 }
 

@@ -74,7 +74,10 @@ func (s *Snapshot) supplyOn(n *node, resource corev1.ResourceName, dm *demand) s
 		switch at, occupies := d.placementOn(n.name); {
 		case !occupies:
 		case at.borrowed:
-			sp.loans = append(sp.loans, loan{s.vmis[at.vmi.UID], d.count, s.patrons(d.key.Namespace)})
+			// The loan ends with its VMI, and not with its device, whose tenant could hold that up by writing to it.
+			if v := s.vmis[at.vmi.UID]; v.live() || len(v.pods) > 0 {
+				sp.loans = append(sp.loans, loan{v, d.count, s.patrons(d.key.Namespace)})
+			}
 		case at.attached():
 		case !dm.borrows() && (slices.Contains(dm.replaced, d) || s.givesUp(d, n.name)):
 			sp.free += d.count
@@ -96,7 +99,7 @@ func (sp *supply) deficit(gone []*vmi) int64 {
 	var borrowed, matched, lent int64
 	taken := map[string]int64{}
 	for _, l := range sp.loans {
-		if l.vmi != nil && slices.Contains(gone, l.vmi) {
+		if slices.Contains(gone, l.vmi) {
 			continue
 		}
 		borrowed += l.count
@@ -134,6 +137,7 @@ func (s *Snapshot) sharedClaims(nodeName string, joining []*device, absent func(
 		case !occupies || absent(d):
 		case at.borrowed:
 			borrowers = append(borrowers, d)
+		case !d.seen.occupies() || d.seen.node != nodeName: // It is charged once, so it lends on one node.
 		case s.lendTo(d) != "" && !s.inUse(at):
 			lenders = append(lenders, d)
 		}

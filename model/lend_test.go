@@ -198,3 +198,17 @@ func TestALentUnitCountsOnceWhereLenderAndBorrowerShareABudget(t *testing.T) {
 	assert.Equal(t, "n1", w.nodeOf(dev+"/owner"))
 	assert.Empty(t, w.nodeOf(ops+"/more"))
 }
+
+func TestALenderThatMovesLendsOnOneNode(t *testing.T) {
+	w := newWorld(t)
+	w.node("n1", 1)
+	w.budget(acme, "b", total(2))
+	w.lender("owner", 1, "*")
+	w.borrower("a", 1)
+	w.node("n2", 4)
+	w.borrower("b", 1)
+	w.device(acme, "order", "h100", 1)
+	w.editNode("n1", cordoned(true))
+	w.settle()
+	assert.Equal(t, states{"owner-gpu-0": "Bound n2", "a-gpu-0": "Attached n1 NodeCordoned", "b-gpu-0": "Attached n2", "order": "Pending OverBudget"}, w.devices())
+}

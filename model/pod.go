@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	"github.com/gpuberth/gpuberth/model/internal/fit"
 	"github.com/gpuberth/gpuberth/naming"
@@ -16,19 +17,20 @@ import (
 // is pinned to, or has been chosen for.
 type pod struct {
 	flight
-	key      key
-	uid      types.UID
-	facts    *fit.Pod
-	vmi      *vmi // nil unless admission saw KubeVirt create it
-	gated    bool
-	obj      *corev1.Pod // only while it is gated, or pinned and not yet scheduled
-	claims   []claim     // unless it has a VMI
-	reclaim  *reclaim    // while it waits for borrowers to end
-	promised []claim     // what is set aside for it meanwhile, if its devices cannot bind yet
-	hurried  bool        // it is being deleted with next to no grace
-	refusal  *Refusal    // why it waits
-	told     time.Time   // when that last changed
-	warned   time.Time   // when an event last said so
+	key       key
+	uid       types.UID
+	facts     *fit.Pod
+	vmi       *vmi // nil unless admission saw KubeVirt create it
+	gated     bool
+	obj       *corev1.Pod // only while it is gated, or pinned and not yet scheduled
+	claims    []claim     // unless it has a VMI
+	reclaim   *reclaim    // while it waits for borrowers to end
+	promised  []claim     // what is set aside for it meanwhile, if its devices cannot bind yet
+	deletedAt time.Time   // zero if it is not being deleted
+	hurried   bool        // it is being deleted with next to no grace
+	refusal   *Refusal    // why it waits
+	told      time.Time   // when that last changed
+	warned    time.Time   // when an event last said so
 }
 
 func byPodName(a, b *pod) int {
@@ -82,6 +84,9 @@ func (s *Snapshot) setPod(k key, obj *corev1.Pod) {
 	p.observe(obj.ResourceVersion)
 	if p.hurried = obj.DeletionGracePeriodSeconds != nil && *obj.DeletionGracePeriodSeconds <= 1; p.hurried && p.doing(Delete) {
 		p.settle()
+	}
+	if obj.DeletionTimestamp != nil {
+		p.deletedAt = obj.DeletionTimestamp.Add(-time.Duration(ptr.Deref(obj.DeletionGracePeriodSeconds, 0)) * time.Second)
 	}
 	wasUnscheduled := p.obj != nil
 

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 
@@ -19,6 +18,8 @@ type reclaim struct {
 	node string
 	// since is its place in the line for what comes free there.
 	since time.Time
+	// firm are the idle devices there that lent nothing at that time. Their units never were its to have.
+	firm []*device
 	// budgets are the namespaces whose budgets it waits for.
 	budgets []string
 }
@@ -39,61 +40,67 @@ func (c *cycle) judge(p *pod, dm *demand, n *node) verdict {
 	t := c.contestFor(n, dm)
 	v.running, v.starting = t.victims()
 
-	wait := &reclaim{node: n.name, since: c.standing(p, dm, n)}
-	t.passOver(p, wait.since)
+	wait := c.standing(p, dm, n)
+	t.passOver(p, wait)
 	if wait.budgets = t.exceeded(); !fewest.Met(t.lacks(nil)) {
 		v.wait = wait
 	}
 	return v
 }
 
-// standing is when a pod joined the line on a node. A hold that was never lent has been in it since it bound.
-func (c *cycle) standing(p *pod, dm *demand, n *node) time.Time {
+// standing returns a pod's place in the line on a node.
+func (c *cycle) standing(p *pod, dm *demand, n *node) *reclaim {
 	if p.reclaim != nil && p.reclaim.node == n.name {
-		return p.reclaim.since
+		return &reclaim{node: n.name, since: p.reclaim.since, firm: p.reclaim.firm}
 	}
-	var since time.Time
-	for _, d := range dm.devices {
-		if !d.occupies(n.name) || c.lendTo(d) != "" || d.template && !c.isHeld(d) {
-			return c.now
-		}
-		since = later(since, ptr.Deref(d.obj.Status.BoundAt, metav1.Time{}).Time)
-	}
-	if len(dm.loose) > 0 {
-		return c.now
-	}
-	return since
+	return &reclaim{node: n.name, since: c.now, firm: c.firmOn(n, dm)}
 }
 
-// passOver leaves out whatever joined the line after a pod. Without that, a
-// stream of reclaims on one node or budget would keep the first waiting for the last.
-func (t *contest) passOver(p *pod, since time.Time) {
+// firmOn returns the idle devices on a node that lend nothing, but for a demand's own.
+func (s *Snapshot) firmOn(n *node, dm *demand) []*device {
+	return slices.DeleteFunc(without(s.devicesOn[n.name].UnsortedList(), slices.Concat(dm.devices, dm.replaced)), func(d *device) bool {
+		return d.class == nil || !d.occupies(n.name) || d.target().attached() || s.givesUp(d, n.name) || s.lendTo(d) != ""
+	})
+}
+
+// passOver leaves out whatever joined the line after a pod. Without that, a stream of reclaims, holds
+// or withdrawn loans on one node or budget would keep the first waiting for the last.
+// A hold that an earlier pod did not count on need not wait for that pod's GPUs either.
+func (t *contest) passOver(p *pod, place *reclaim) {
 	free := func(resource corev1.ResourceName, count int64) {
 		if i := slices.IndexFunc(t.supplies, func(sp supply) bool { return sp.resource == resource }); i >= 0 {
 			t.supplies[i].free += count
 		}
 	}
 	for other := range t.reclaimers {
-		if other == p || cmp.Or(other.reclaim.since.Compare(since), byPodAge(other, p)) < 0 {
+		if other == p {
 			continue
 		}
-		t.supposed = append(t.supposed, negated(other.promised)...)
+		behind := cmp.Or(other.reclaim.since.Compare(place.since), byPodAge(other, p)) > 0
+		if behind {
+			t.supposed = append(t.supposed, negated(other.promised)...)
+		}
 		if other.facts.Node() != t.node.name {
 			continue
 		}
+		apart := len(t.dm.loose) == 0 && len(without(t.dm.devices, other.reclaim.firm)) == 0
 		for resource, count := range other.facts.Requests {
+			if !behind && (!apart || t.byResource[resource] == nil) {
+				continue
+			}
 			free(resource, count)
 			if i := slices.Index(t.resources, resource); i >= 0 {
 				t.short[i] -= count
 			}
 		}
-	}
-	for d := range t.devicesOn[t.node.name] {
-		idle := d.class != nil && d.occupies(t.node.name) && !d.target().attached() && !t.givesUp(d, t.node.name)
-		younger := d.obj.Status.BoundAt == nil || !d.settled() || d.obj.Status.BoundAt.After(since)
-		if idle && younger && t.lendTo(d) == "" && !slices.Contains(t.dm.devices, d) && !slices.Contains(t.dm.replaced, d) {
-			free(d.class.resource, d.count)
+		for _, d := range place.firm {
+			if behind && other.vmi != nil && other.vmi.devices.Has(d) && d.class != nil {
+				free(d.class.resource, -d.count)
+			}
 		}
+	}
+	for _, d := range without(t.firmOn(t.node, t.dm), place.firm) {
+		free(d.class.resource, d.count)
 	}
 }
 

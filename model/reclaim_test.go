@@ -284,3 +284,37 @@ func TestANewLeaderFinishesAReclaimOfBudgetAndEvictsNobodyElse(t *testing.T) {
 		require.Equal(t, "n1", w.nodeOf("guaranteed"))
 	})
 }
+
+func TestBudgetIsTakenFromABorrowerThatCanEnd(t *testing.T) {
+	w := newWorld(t)
+	w.budget(acme, "b", total(2))
+	for _, name := range []string{"n1", "n2"} {
+		w.node(name, 1)
+		w.borrower("on-"+name, 1)
+	}
+	w.node("n3", 1)
+	w.editNode("n2", w.ready(corev1.ConditionUnknown))
+	w.store.Delete(w.vmi("on-n2"), w.now)
+	w.run("guaranteed", h100s(1))
+	assert.Equal(t, []string{"on-n1", "on-n2"}, w.evicted())
+}
+
+func TestABorrowerThatAVMMustRunBesideIsSpared(t *testing.T) {
+	for size, want := range map[int][]string{1: nil, 2: {"old"}} {
+		w := newWorld(t)
+		w.node("n1", size)
+		if size > 1 {
+			w.borrower("old", 1)
+		}
+		w.borrower("friend", 1)
+		w.vm("guaranteed", h100s(1))
+		w.start("guaranteed", func(p *corev1.Pod) {
+			p.Spec.Affinity = &corev1.Affinity{PodAffinity: &corev1.PodAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{
+				TopologyKey: corev1.LabelHostname, LabelSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"vm": "friend"}},
+			}}}}
+		})
+		assert.Equal(t, want, w.evicted())
+		w.reap()
+		assert.Equal(t, size > 1, w.nodeOf("guaranteed") == "n1", w.told("guaranteed"))
+	}
+}

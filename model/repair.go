@@ -46,8 +46,12 @@ func (c *cycle) repair(nodeName string) {
 	}
 	if n != nil && len(c.borrowedOn[nodeName]) > 0 {
 		c.enqueue(reclaimHeld, key{Name: nodeName})
-		if !n.open(c.now) {
-			c.enqueueWindows()
+	}
+	if n != nil && !n.open(c.now) {
+		for _, w := range n.windows {
+			if len(c.borrowedOn[nodeName]) > 0 || !w.obj.Status.Cleared {
+				c.enqueue(runWindow, keyOf(w.obj))
+			}
 		}
 	}
 }

@@ -67,10 +67,14 @@ func (c *cycle) start(p *pod) {
 	if n.name == was && allSettled(dm.devices) {
 		c.queue.signals = c.queue.signals[:signals]
 	}
-	c.await(p, v.wait)
+	// It keeps its place in the line until it is through.
+	cleared := deferred || allSettled(dm.devices) && len(dm.replaced) == 0
+	if v.wait != nil || cleared {
+		c.await(p, v.wait)
+	}
 
 	// 4. Once that has been seen stored, and what they replace is gone, clear the way and let the pod through.
-	if deferred || allSettled(dm.devices) && len(dm.replaced) == 0 {
+	if cleared {
 		if c.carryOut(p, dm, v); v.wait == nil {
 			c.pin(p, n.name, c.tolerationsFor(dm.units("")))
 		}

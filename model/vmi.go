@@ -54,7 +54,7 @@ type vmi struct {
 	pods    sets.Set[*pod]
 	devices sets.Set[*device] // attached to it, or about to be
 	claims  []claim           // of its pods
-	// endingSince is when it was deleted, or else when a borrower was first seen to be final or gone.
+	// endingSince is the earliest that it is known to have been deleted, final or gone.
 	endingSince time.Time
 }
 
@@ -181,7 +181,7 @@ func (s *Snapshot) setVMI(k key, obj *virtv1.VirtualMachineInstance) {
 	}
 	if facts.deleting {
 		v.settle()
-		v.endingSince = obj.DeletionTimestamp.Time
+		v.noteEnding(obj.DeletionTimestamp.Time)
 	}
 	s.vmisInGroup.Remove(v.disruption.groupIn(k.Namespace), v)
 	if v.vmiFacts = facts; facts.disruption.group != "" {

@@ -36,8 +36,8 @@ func (w *window) period() time.Duration {
 	return max(ptr.Deref(w.obj.Spec.EvictPeriod, metav1.Duration{Duration: time.Minute}).Duration, time.Second)
 }
 
-func (w *window) deadline(now time.Time) time.Time {
-	return w.closedAt(now).Add(ptr.Deref(w.obj.Spec.Deadline, metav1.Duration{Duration: 30 * time.Minute}).Duration)
+func (w *window) deadline() time.Duration {
+	return ptr.Deref(w.obj.Spec.Deadline, metav1.Duration{Duration: 30 * time.Minute}).Duration
 }
 
 // closedAt is when a closed window closed. One that was created or edited during
@@ -126,7 +126,7 @@ func (c *cycle) runWindow(w *window) {
 	}
 	after := w.obj.DeepCopy()
 	status := &after.Status
-	status.Nodes = int64(len(w.nodes))
+	*status = v1alpha1.GPUWindowStatus{Nodes: int64(len(w.nodes)), Conditions: status.Conditions}
 	conditions := conditions{&status.Conditions, after.Generation, c.timestamp()}
 	var next time.Time
 	if w.schedule != nil {
@@ -135,17 +135,14 @@ func (c *cycle) runWindow(w *window) {
 	}
 	switch {
 	case w.schedule == nil:
-		status.ClosedAt, status.Round = nil, nil
 		conditions.set(v1alpha1.ConditionOpen, false, "Invalid", w.invalid.Error())
 	case !w.open(c.now):
-		status.ClosedAt = &metav1.Time{Time: w.closedAt(c.now)}
+		status.ClosedAt, status.Round = &metav1.Time{Time: w.closedAt(c.now)}, w.obj.Status.Round
 		conditions.set(v1alpha1.ConditionOpen, false, "Closed", "opens at "+formatTime(next))
 		c.clear(w, status)
 	case next.IsZero():
-		status.ClosedAt, status.Round = nil, nil
 		conditions.set(v1alpha1.ConditionOpen, true, "Open", "never closes")
 	default:
-		status.ClosedAt, status.Round = nil, nil
 		conditions.set(v1alpha1.ConditionOpen, true, "Open", "closes at "+formatTime(next))
 	}
 	if !equality.Semantic.DeepEqual(status, &w.obj.Status) {
@@ -156,10 +153,15 @@ func (c *cycle) runWindow(w *window) {
 // clear carries out the stored round, and puts the next one in the status when it is due.
 func (c *cycle) clear(w *window, status *v1alpha1.GPUWindowStatus) {
 	borrowers := c.overstaying(w)
-	if len(borrowers) == 0 {
+	status.Cleared = !slices.ContainsFunc(borrowers, func(v *vmi) bool { return v.live() && !v.deleting })
+	if borrowers = slices.DeleteFunc(borrowers, (*vmi).leaving); len(borrowers) == 0 {
 		return
 	}
-	last, overdue := ptr.Deref(status.Round, v1alpha1.Round{}), !c.waitUntil(w.deadline(c.now))
+	// A node has joined it, or lost another window. Its VMs too get their whole deadline.
+	if w.obj.Status.Cleared && status.ClosedAt.Equal(w.obj.Status.ClosedAt) {
+		status.ClosedAt = ptr.To(c.timestamp())
+	}
+	last, overdue := ptr.Deref(status.Round, v1alpha1.Round{}), !c.waitUntil(status.ClosedAt.Add(w.deadline()))
 	why := refuse(WindowClosed, "this preemptible VM was stopped because the GPUWindow %s, in which its node is, closed at %s; it opens again at %s",
 		w.obj.Name, formatTime(status.ClosedAt.Time), formatTime(w.schedule.Next(c.now)))
 	borrowers = slices.DeleteFunc(borrowers, func(v *vmi) bool {
@@ -196,5 +198,5 @@ func (c *cycle) overstaying(w *window) []*vmi {
 		}
 	}
 	slices.SortFunc(found, func(a, b *vmi) int { return byVMIAge(b, a) })
-	return slices.DeleteFunc(found, (*vmi).leaving)
+	return found
 }

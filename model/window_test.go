@@ -236,3 +236,31 @@ func TestANewLeaderFinishesARoundAndEvictsNobodyElse(t *testing.T) {
 		require.Equal(t, []string{"a3", "a4", "b3", "b4"}, w.evicted())
 	})
 }
+
+func TestANodeThatComesUnderAClosedWindowGetsItsRounds(t *testing.T) {
+	for how, change := range map[string]func(*world){
+		"a label":        func(w *world) { w.editNode("n1", labelled("pool", "night")) },
+		"a new selector": func(w *world) { edit(w, "", "night", func(x *v1alpha1.GPUWindow) { x.Spec.NodeSelector = nil }) },
+	} {
+		w := newWorld(t)
+		w.window("night", atNight)
+		w.window("day", "11:00-20:00", func(spec *v1alpha1.GPUWindowSpec) { spec.NodeSelector = nil })
+		w.node("n1", 5)
+		w.group("b", 5, "max 1")
+		w.after(time.Hour)
+		change(w)
+		w.store.Remove(store.Get[*v1alpha1.GPUWindow](w.store, "", "day"))
+		w.after(29 * time.Minute)
+		assert.Len(t, w.evicted(), 1, how)
+		w.after(time.Minute)
+		assert.Len(t, w.evicted(), 5, how)
+	}
+}
+
+func TestABorrowerThatIsTooLargeIsToldSo(t *testing.T) {
+	w := newWorld(t)
+	w.window("day", untilOne, preemptibleOnly)
+	w.node("n1", 4, labelled("pool", "day"))
+	w.borrower("b", 8)
+	assert.Equal(t, "NoCapacity: no room: needs, on one node, 8 of class h100 (no node has more than 4); ask for fewer", w.told("b"))
+}

@@ -91,6 +91,11 @@ func (c *cycle) setStatus(d *device, status *v1alpha1.GPUDeviceStatus) {
 	if at.earmark.node != "" {
 		status.Earmark = &v1alpha1.Earmark{NodeName: at.earmark.node, Until: metav1.NewTime(at.earmark.expiry())}
 	}
+	if at.occupies() {
+		d.expired, status.EarmarkExpiredAt = time.Time{}, nil
+	} else if !d.expired.IsZero() {
+		status.EarmarkExpiredAt = &metav1.Time{Time: d.expired}
+	}
 	if at.vmi.Name != "" {
 		status.AttachedTo = &at.vmi
 	}

@@ -110,6 +110,10 @@ type GPUDeviceStatus struct {
 	// +optional
 	Earmark *Earmark `json:"earmark,omitempty"`
 
+	// EarmarkExpiredAt is when its last earmark ran out. Others have their turn before it gets another.
+	// +optional
+	EarmarkExpiredAt *metav1.Time `json:"earmarkExpiredAt,omitempty"`
+
 	// Replaces holds the UIDs of the held devices in whose place this one was bound. The binder deletes them.
 	// +listType=atomic
 	// +optional

@@ -88,6 +88,10 @@ type GPUWindowStatus struct {
 	// +optional
 	ClosedAt *metav1.Time `json:"closedAt,omitempty"`
 
+	// Cleared is true once a closed window has nobody left to evict. If its nodes then come to have some, it closes anew for those.
+	// +optional
+	Cleared bool `json:"cleared,omitempty"`
+
 	// Round is the latest round of evictions since then.
 	// +optional
 	Round *Round `json:"round,omitempty"`

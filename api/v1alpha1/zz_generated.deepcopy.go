@@ -390,6 +390,10 @@ func (in *GPUDeviceStatus) DeepCopyInto(out *GPUDeviceStatus) {
 		*out = new(Earmark)
 		(*in).DeepCopyInto(*out)
 	}
+	if in.EarmarkExpiredAt != nil {
+		in, out := &in.EarmarkExpiredAt, &out.EarmarkExpiredAt
+		*out = (*in).DeepCopy()
+	}
 	if in.Replaces != nil {
 		in, out := &in.Replaces, &out.Replaces
 		*out = make([]types.UID, len(*in))

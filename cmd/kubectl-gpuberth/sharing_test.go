@@ -34,6 +34,12 @@ func TestLending(t *testing.T) {
 			machine("b/m", "Always", guest("", one), spare), borrower("b/m", "")},
 		want: lines{"a/owner-gpu-0 Attached n1", "b/m-gpu-1 Attached n2", "h100 1/1", "evict b/m"},
 	}, scenario{
+		name: "a borrowed device has a VMI, named or not",
+		input: lines{h100, node("n1", 3), device("b/x", 2, "phase: Bound, nodeName: n1, borrowed: true"),
+			machine("a/one", "Always", guest("", one), spare), machine("a/two", "Always", guest("", one, one), spare)},
+		want:   lines{"a/one-gpu-0 Attached n1", "a/two-gpu-0 Pending NoCapacity", "b/x Attached n1", "h100 3/3"},
+		stderr: lines{"are taken to exist: b/x"},
+	}, scenario{
 		name: "the youngest goes, and with no VM stays down",
 		input: lines{h100, node("n1", 2), machine("a/m", "Always", guest("", one)),
 			borrower("b/old, creationTimestamp: 2020-01-01T00:00:00Z", ""), borrower("b/new, creationTimestamp: 2021-01-01T00:00:00Z", "")},

@@ -55,6 +55,7 @@ func (p *planner) completeObjects() {
 		case *corev1.PersistentVolume:
 			obj.Status.Phase = cmp.Or(obj.Status.Phase, corev1.VolumeAvailable)
 		case *v1alpha1.GPUDevice:
+			completeLoan(obj)
 			completePhase(&obj.Status)
 		}
 	}
@@ -83,6 +84,16 @@ func completeDeletion(obj model.Object) {
 		}
 	default:
 		obj.SetDeletionGracePeriodSeconds(ptr.To[int64](1))
+	}
+}
+
+// completeLoan attaches a borrowed device that has a node, since only a VMI can borrow. One that is not named has the device's name.
+func completeLoan(device *v1alpha1.GPUDevice) {
+	if status := &device.Status; status.Borrowed && status.NodeName != "" && status.AttachedTo == nil {
+		status.Phase, status.AttachedTo = v1alpha1.PhaseAttached, &v1alpha1.Attachment{Name: device.Name}
+		if owner := virtualOwner(device); owner != nil {
+			status.AttachedTo.Name = owner.Name
+		}
 	}
 }
 

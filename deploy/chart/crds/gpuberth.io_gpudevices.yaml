@@ -220,6 +220,11 @@ spec:
                 - nodeName
                 - until
                 type: object
+              earmarkExpiredAt:
+                description: EarmarkExpiredAt is when its last earmark ran out. Others
+                  have their turn before it gets another.
+                format: date-time
+                type: string
               nodeName:
                 description: NodeName is the node that the device occupies, or for
                   a Lost one, the node it was on.

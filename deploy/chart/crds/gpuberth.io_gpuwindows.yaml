@@ -138,6 +138,11 @@ spec:
             description: GPUWindowStatus is the binder's record of a window. Everyone
               may read it, so it names no node and no tenant.
             properties:
+              cleared:
+                description: Cleared is true once a closed window has nobody left
+                  to evict. If its nodes then come to have some, it closes anew for
+                  those.
+                type: boolean
               closedAt:
                 description: ClosedAt is when a closed window closed, or was made
                   so. The deadline counts from then.

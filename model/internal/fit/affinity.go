@@ -101,19 +101,23 @@ type affinity struct {
 	forbidden domains // by other pods'
 	// yielding holds, in place of those two, the domains that each pod which yields rules out.
 	yielding map[*Pod]domains
+	// firm are the wanted domains that have a pod which does not yield. drawing holds those of each that does.
+	firm    domains
+	drawing map[*Pod]domains
 }
 
 func (c *Cluster) affinityOf(obj *corev1.Pod, pod *Pod, yields func(*Pod) bool) affinity {
-	a := affinity{wanted: domains{}, shunned: domains{}, forbidden: domains{}, yielding: map[*Pod]domains{}}
-	ruleOut := func(into domains, key string, other *Pod) {
+	a := affinity{wanted: domains{}, shunned: domains{}, forbidden: domains{}, yielding: map[*Pod]domains{}, firm: domains{}, drawing: map[*Pod]domains{}}
+	markApart := func(into domains, ifYields map[*Pod]domains, key string, other *Pod) {
 		if yields(other) {
-			if a.yielding[other] == nil {
-				a.yielding[other] = domains{}
+			if ifYields[other] == nil {
+				ifYields[other] = domains{}
 			}
-			into = a.yielding[other]
+			into = ifYields[other]
 		}
 		c.mark(into, key, other)
 	}
+	ruleOut := func(into domains, key string, other *Pod) { markApart(into, a.yielding, key, other) }
 	if spec := obj.Spec.Affinity; spec != nil && spec.PodAffinity != nil {
 		a.required = newTerms(obj.Namespace, spec.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution)
 	}
@@ -122,6 +126,7 @@ func (c *Cluster) affinityOf(obj *corev1.Pod, pod *Pod, yields func(*Pod) bool) 
 		c.eachMatch(t, func(other *Pod) {
 			if c.matchesAll(a.required, other) {
 				c.mark(a.wanted, t.topologyKey, other)
+				markApart(a.firm, a.drawing, t.topologyKey, other)
 			}
 		})
 	}

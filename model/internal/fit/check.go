@@ -108,6 +108,23 @@ func (k *Check) Blockers(node *Node) []*Pod {
 	return blockers
 }
 
+// Anchors returns pods that yield, and that must stay for this one's affinity to be met on a node: one for each term that no other pod meets.
+func (k *Check) Anchors(node *Node) (anchors []*Pod) {
+	for _, t := range k.affinity.required {
+		value := node.Object.Labels[t.topologyKey]
+		var anchor *Pod
+		for other, domains := range k.affinity.drawing {
+			if domains[t.topologyKey].Has(value) && (anchor == nil || other.Owner < anchor.Owner) {
+				anchor = other
+			}
+		}
+		if anchor != nil && !k.affinity.firm[t.topologyKey].Has(value) {
+			anchors = append(anchors, anchor)
+		}
+	}
+	return anchors
+}
+
 func (k *Check) selects(node *Node) bool {
 	// The error is that of a malformed term, which matches nothing.
 	match, _ := k.nodeAffinity.Match(node.Object)
