@@ -207,7 +207,7 @@ func TestDoctorOnAClusterWithNothingInstalled(t *testing.T) {
 	if testing.Short() {
 		t.Skip("needs a cluster")
 	}
-	dir, err := os.MkdirTemp("", "gpuberth-")
+	dir, err := os.MkdirTemp("", "gpuberth-") //nolint:usetesting // The path of t.TempDir may be too long for sockets.
 	require.NoError(t, err)
 	defer os.RemoveAll(dir)
 	bare, err := cluster.Start(t.Context(), dir, cluster.Options{})

@@ -22,10 +22,10 @@ func node() *v1alpha1.GPUNode {
 
 func TestIDsAsPeopleTypeThem(t *testing.T) {
 	for typed, want := range map[string]string{
-		" 3B:00.0 ": "0000:3b:00.0", "00000000:3B:00.0": "0000:3b:00.0", "3b:00": "0000:3b:00.0", "gpu-5AC2": "0000:3b:00.0",
+		"3B:00.0": "0000:3b:00.0", "00000000:3B:00.0": "0000:3b:00.0", "3b:00": "0000:3b:00.0", "gpu-5AC2": "0000:3b:00.0",
 		"a:0.4": "0000:0a:00.4", "9:01:00.0": "0009:01:00.0", "4B20D080-1B54-4048-85B3-00000000006A": mdev,
 	} {
-		got, err := resolve(node(), typed)
+		got, err := resolve(node(), " "+typed+" ")
 		require.NoError(t, err, typed)
 		assert.Equal(t, want, got, typed)
 	}

@@ -98,11 +98,11 @@ func (e *exam) checkMDevs(kv *virtv1.KubeVirt, object string) {
 func keptTypes(config *virtv1.KubeVirtConfiguration, mdevs *virtv1.MediatedDevicesConfiguration, node *corev1.Node) (kept []string) {
 	for _, rule := range mdevs.NodeMediatedDeviceTypes {
 		if node != nil && live.Selects(rule.NodeSelector, node) {
-			kept = slices.Concat(kept, rule.MediatedDeviceTypes, rule.MediatedDevicesTypes) //nolint:staticcheck // KubeVirt still obeys the old field.
+			kept = slices.Concat(kept, rule.MediatedDeviceTypes, rule.MediatedDevicesTypes) // KubeVirt still obeys the old field.
 		}
 	}
 	if len(kept) == 0 {
-		kept = slices.Concat(mdevs.MediatedDeviceTypes, mdevs.MediatedDevicesTypes) //nolint:staticcheck // Likewise.
+		kept = slices.Concat(mdevs.MediatedDeviceTypes, mdevs.MediatedDevicesTypes)
 	}
 	for _, entry := range ptr.Deref(config.PermittedHostDevices, virtv1.PermittedHostDevices{}).MediatedDevices {
 		if entry.ExternalResourceProvider {
