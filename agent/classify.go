@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/labels"
-
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/naming"
 )
@@ -30,7 +28,7 @@ type class struct {
 // One that is being deleted still has devices, so it counts.
 func classesOn(all []*v1alpha1.GPUClass, nodeLabels map[string]string) []class {
 	here := slices.DeleteFunc(slices.Clone(all), func(c *v1alpha1.GPUClass) bool {
-		return !labels.SelectorFromValidatedSet(c.Spec.NodeSelector).Matches(labels.Set(nodeLabels))
+		return !having(nodeLabels)(c.Spec.NodeSelector)
 	})
 	return newClasses(here, func(_, _ *v1alpha1.GPUClass) bool { return true })
 }

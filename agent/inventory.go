@@ -33,12 +33,14 @@ type unit struct {
 	sysfs.Unit
 	// resource is the name under which it is listed to kubelet, or "".
 	resource string
+	// usable is true if the host alone has nothing against it.
+	usable bool
 }
 
 func newUnits(found []sysfs.Unit) []*unit {
 	units := make([]*unit, len(found))
 	for i := range found {
-		units[i] = &unit{Unit: found[i]}
+		units[i] = &unit{Unit: found[i], usable: found[i].Healthy}
 	}
 	return units
 }
@@ -53,7 +55,8 @@ func (a *agent) inventory(due due) []*unit {
 		}
 		known = a.found
 	}
-	found, err := a.host.Scan(named, known)
+	found, err := a.host.Scan(named, known, a.layouts.busy)
+	a.layouts.hostChanged()
 	a.note("Cannot scan the host", err)
 	if err == nil {
 		a.found, a.scannedFor = found, named
@@ -62,8 +65,8 @@ func (a *agent) inventory(due due) []*unit {
 }
 
 // nvmlRequest asks about the cards on the nvidia driver, and follows the faults of those that host vGPUs.
-// A cordoned card is left alone, so that it can be reset or unbound.
-func nvmlRequest(units []*unit, cordoned []string) nvml.Request {
+// Some are left alone, so that they can be reset or unbound.
+func nvmlRequest(units []*unit, leftAlone func(card string) bool) nvml.Request {
 	hosting := map[string]bool{}
 	for _, u := range units {
 		if u.VGPUType != 0 {
@@ -72,7 +75,7 @@ func nvmlRequest(units []*unit, cordoned []string) nvml.Request {
 	}
 	var request nvml.Request
 	for _, u := range units {
-		if u.Type == v1alpha1.UnitPassthrough && u.Driver == "nvidia" && !containsFold(cordoned, u.ID) {
+		if u.Type == v1alpha1.UnitPassthrough && u.Driver == sysfs.NVIDIA && !leftAlone(u.ID) {
 			request.Describe = append(request.Describe, u.ID)
 			if hosting[u.ID] {
 				request.Watch = append(request.Watch, u.ID)
@@ -89,7 +92,7 @@ func describe(units []*unit, report nvml.Report, typeNames map[string]string) {
 	for _, u := range units {
 		var card nvml.Card
 		// A card that has moved to VFIO is out of NVML's sight, and may have been replaced.
-		if u.Driver == "nvidia" || u.VGPUType != 0 {
+		if u.Driver == sysfs.NVIDIA || u.VGPUType != 0 {
 			card = report.Cards[u.Physical()]
 		}
 		u.Model, u.CardUUID = cmp.Or(naming.Profile(card.Model), models[u.PCIID]), card.UUID

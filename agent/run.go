@@ -22,13 +22,14 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/gpuberth/gpuberth/agent/internal/cluster"
+	"github.com/gpuberth/gpuberth/agent/internal/layout"
 	"github.com/gpuberth/gpuberth/agent/internal/nvml"
 	"github.com/gpuberth/gpuberth/agent/internal/podresources"
 	"github.com/gpuberth/gpuberth/agent/internal/sysfs"
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 )
 
-// Options says where an agent finds its node. Every field but Listener is required.
+// Options says where an agent finds its node. Every field up to Log is required.
 type Options struct {
 	// HostRoot is where the host's / is mounted.
 	HostRoot string
@@ -41,6 +42,10 @@ type Options struct {
 	Log      *slog.Logger
 	// Listener, if set, is where /metrics, /healthz and /readyz are served.
 	Listener net.Listener
+	// ManageLayout sets cards up as GPULayouts say. Without it the agent changes nothing on the host.
+	ManageLayout bool
+	// LayoutStepTimeout is how long one step of that may take.
+	LayoutStepTimeout time.Duration
 }
 
 type agent struct {
@@ -53,6 +58,7 @@ type agent struct {
 	nvml    *nvml.Monitor
 	cluster *cluster.Client
 	kubelet *podresources.Client
+	layouts *layouts // nil unless it sets cards up
 
 	state *stateFile
 	// found is the last scan of the host, and scannedFor the IDs that classes named then.
@@ -111,6 +117,9 @@ func Run(ctx context.Context, options Options) error {
 }
 
 func newAgent(options Options) (*agent, error) {
+	if options.ManageLayout && options.LayoutStepTimeout < time.Second {
+		return nil, fmt.Errorf("--layout-step-timeout is %s, and must be at least 1s", options.LayoutStepTimeout)
+	}
 	host, err := sysfs.Open(options.HostRoot)
 	if err != nil {
 		return nil, err
@@ -130,7 +139,15 @@ func newAgent(options Options) (*agent, error) {
 	}
 	a.kubelet = podresources.New(options.KubeletDir, options.NodeName, a.state.Uses, a.state.Informed)
 	a.nvml = nvml.NewMonitor(options.HostRoot, a.triggers.poke, options.Log)
-	a.cluster, err = cluster.New(options.API, options.NodeName, a.triggers.poke, options.Log)
+	if options.ManageLayout {
+		memory := &a.state.Layout
+		memory.Prepare()
+		a.layouts = &layouts{began: time.Now(), Keeper: layout.Keeper{
+			Host: host, Executor: layout.Executor{Root: options.HostRoot}, Memory: memory, Limit: options.LayoutStepTimeout,
+			Wake: a.triggers.poke, Rescan: a.triggers.hostChanged, Log: options.Log,
+		}}
+	}
+	a.cluster, err = cluster.New(options.API, options.NodeName, options.ManageLayout, a.triggers.poke, options.Log)
 	return a, err
 }
 
@@ -141,16 +158,18 @@ func (a *agent) reconcile(ctx context.Context, due due) (waiting bool) {
 	facts, synced := a.cluster.Facts()
 	if synced {
 		a.state.Classes, a.state.Cordoned = classesOn(facts.Classes, facts.Labels), facts.Cordoned
+		a.state.Layouts = layoutsOn(facts.Layouts, having(facts.Labels))
 	}
 
 	// 2. What the host has.
 	units := a.inventory(due)
-	request := nvmlRequest(units, a.state.Cordoned)
+	request := nvmlRequest(units, func(card string) bool { return containsFold(a.state.Cordoned, card) || a.layouts.withdrawn(card) })
 	report := a.nvml.Sync(request)
 	describe(units, report, a.state.VGPUTypes)
 	a.state.Faults.record(report.Faults, a.state.Cordoned)
 	a.state.Faults.withhold(units)
 	cordon(units, a.state.Cordoned)
+	a.layouts.withhold(units)
 
 	// 3. Which class each unit is in.
 	classify(units, a.state.Classes)
@@ -174,10 +193,13 @@ func (a *agent) reconcile(ctx context.Context, due due) (waiting bool) {
 	lingering := a.serve(lists, h.contested)
 	unheard := err == nil && a.checkHeard(view, units, now)
 
-	// 6. The GPUNode is written only from classes that are current.
-	a.show(units, synced)
+	// 6. A card is changed only on what kubelet has been told, and has said, by now.
+	cards, changing := a.keepLayouts(ctx, &nodeUse{agent: a, units: units, kubelet: &h, devices: facts.Devices, synced: synced}, report)
+
+	// 7. The GPUNode is written only from classes that are current.
+	a.show(units, cards, synced)
 	a.record(&outcome{kubeletErr: err, needsNVML: len(request.Describe) > 0, nvmlErr: report.Err}, units)
-	return h.waiting || lingering || unheard
+	return h.waiting || lingering || unheard || changing
 }
 
 // note logs a trouble when it begins or changes, not each time it is met.

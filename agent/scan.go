@@ -1,9 +1,11 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"time"
 
+	"github.com/gpuberth/gpuberth/agent/internal/layout"
 	"github.com/gpuberth/gpuberth/agent/internal/nvml"
 	"github.com/gpuberth/gpuberth/agent/internal/sysfs"
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
@@ -15,21 +17,55 @@ const nvmlLimit = 15 * time.Second
 // Scan reads a host once, with no cluster and no kubelet. It returns what the host's GPUNode would
 // show under these classes, which must be valid. The node's labels are unknown, so every class applies.
 func Scan(ctx context.Context, hostRoot string, gpuClasses []*v1alpha1.GPUClass) (v1alpha1.GPUNodeStatus, error) {
-	host, err := sysfs.Open(hostRoot)
-	if err != nil {
-		return v1alpha1.GPUNodeStatus{}, err
-	}
 	classes := classesAnywhere(gpuClasses)
-	found, err := host.Scan(namedIDs(classes), nil)
+	_, units, report, err := readOnce(ctx, hostRoot, namedIDs(classes))
 	if err != nil {
 		return v1alpha1.GPUNodeStatus{}, err
 	}
-	units := newUnits(found)
-	report := nvml.Describe(ctx, hostRoot, nvmlRequest(units, nil).Describe, nvmlLimit)
-	describe(units, report, map[string]string{})
 	failed := faults{}
 	failed.record(report.Faults, nil)
 	failed.withhold(units)
 	classify(units, classes)
 	return newStatus(units), nil
+}
+
+func readOnce(ctx context.Context, hostRoot string, named map[string]bool) (host sysfs.Host, units []*unit, report nvml.Report, err error) {
+	if host, err = sysfs.Open(hostRoot); err != nil {
+		return host, nil, report, err
+	}
+	found, err := host.Scan(named, nil, nil)
+	units = newUnits(found)
+	report = nvml.Describe(ctx, hostRoot, nvmlRequest(units, func(string) bool { return false }).Describe, nvmlLimit)
+	describe(units, report, map[string]string{})
+	return host, units, report, err
+}
+
+// CardPlan is what the agent would do to one card. One that would change at once is Changing.
+type CardPlan struct {
+	v1alpha1.Card
+	// Steps are in words. A card that is Waiting takes them only when its wait is over.
+	Steps []string `json:"steps"`
+}
+
+// PlanLayouts reads a host once, and says what some valid layouts would do to it. It changes nothing.
+// With no cluster and no kubelet it knows of no hold, and of a VM only by its process.
+// If nodeLabels is nil, every layout applies.
+func PlanLayouts(ctx context.Context, hostRoot string, all []*v1alpha1.GPULayout, nodeLabels map[string]string) ([]CardPlan, error) {
+	host, units, report, err := readOnce(ctx, hostRoot, nil)
+	if err != nil {
+		return nil, err
+	}
+	functions, cardsErr := host.Cards()
+	processes, usersErr := host.Users(nvml.ProcessName)
+	if err := cmp.Or(cardsErr, usersErr); err != nil {
+		return nil, err
+	}
+	catalogs := layout.Catalogs{}
+	learnTypes(catalogs, units, report)
+	here := layoutsOn(all, func(selector map[string]string) bool { return nodeLabels == nil || having(nodeLabels)(selector) })
+	plans := []CardPlan{}
+	for _, preview := range layout.Preview(host, layout.Targets(here, functions), catalogs, layout.Use{Processes: func() map[string][]sysfs.Process { return processes }}) {
+		plans = append(plans, CardPlan(preview))
+	}
+	return plans, nil
 }

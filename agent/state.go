@@ -9,13 +9,15 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/gpuberth/gpuberth/agent/internal/layout"
 	"github.com/gpuberth/gpuberth/agent/internal/podresources"
 )
 
 // state is what the agent could not learn again at a start without the API server.
 type state struct {
-	Classes  []class  `json:"classes,omitempty"`
-	Cordoned []string `json:"cordoned,omitempty"`
+	Classes  []class         `json:"classes,omitempty"`
+	Cordoned []string        `json:"cordoned,omitempty"`
+	Layouts  []layout.Layout `json:"layouts,omitempty"`
 	// VGPUTypes holds profiles by PCI ID and type number.
 	VGPUTypes map[string]string `json:"vgpuTypes,omitempty"`
 	// Counters are the resource names whose device IDs are numbers that mean nothing.
@@ -31,6 +33,7 @@ type bootState struct {
 	// Uses are those of this host's units, for as long as a kubelet other than Informed cannot list them.
 	Uses     []podresources.Use `json:"uses,omitempty"`
 	Informed int64              `json:"informed,omitempty"`
+	Layout   layout.Memory      `json:"layout,omitzero"`
 }
 
 type stateFile struct {

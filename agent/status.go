@@ -2,6 +2,7 @@ package agent
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 )
@@ -31,8 +32,14 @@ func (u *unit) withheld() bool {
 }
 
 // show logs the units whose standing has changed, and hands the status over for the GPUNode.
-func (a *agent) show(units []*unit, publish bool) {
+func (a *agent) show(units []*unit, cards []v1alpha1.Card, publish bool) {
 	status := newStatus(units)
+	status.Cards = cards
+	for _, card := range cards {
+		if card.State != v1alpha1.CardChanging && !slices.Contains(a.shown.Cards, card) {
+			a.log.Info("Card is "+strings.ToLower(string(card.State)), "card", card.Address, "wanted", card.Wanted, "reason", card.Reason, "message", card.Message)
+		}
+	}
 	before := make(map[string]*v1alpha1.Unit, len(a.shown.Units))
 	for i := range a.shown.Units {
 		before[a.shown.Units[i].ID] = &a.shown.Units[i]
@@ -54,6 +61,6 @@ func (a *agent) show(units []*unit, publish bool) {
 	a.shown = status
 	if publish {
 		// Every server has a console, and that alone does not make it a GPU node.
-		a.cluster.Publish(status, slices.ContainsFunc(units, func(u *unit) bool { return u.Class != "" || !u.Console() }))
+		a.cluster.Publish(status, len(cards) > 0 || slices.ContainsFunc(units, func(u *unit) bool { return u.Class != "" || !u.Console() }))
 	}
 }

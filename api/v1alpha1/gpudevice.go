@@ -36,6 +36,7 @@ const (
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:categories=gpuberth
 // +kubebuilder:subresource:status
+// +kubebuilder:selectablefield:JSONPath=`.status.nodeName`
 // +kubebuilder:printcolumn:name=Class,type=string,JSONPath=`.spec.className`
 // +kubebuilder:printcolumn:name=Count,type=integer,JSONPath=`.spec.count`
 // +kubebuilder:printcolumn:name=Phase,type=string,JSONPath=`.status.phase`

@@ -26,6 +26,7 @@ const (
 // +kubebuilder:printcolumn:name=Withheld,type=integer,JSONPath=`.status.withheld`
 // +kubebuilder:printcolumn:name=Unmatched,type=integer,JSONPath=`.status.unmatched`
 // +kubebuilder:printcolumn:name=Cordoned,type=string,JSONPath=`.spec.cordoned`
+// +kubebuilder:printcolumn:name=Layout,type=string,JSONPath=`.status.cards[?(@.state!="Done")].state`,priority=1
 // +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
 type GPUNode struct {
 	metav1.TypeMeta   `json:",inline"`
@@ -67,6 +68,11 @@ type GPUNodeStatus struct {
 	// +listType=atomic
 	// +optional
 	Units []Unit `json:"units"`
+
+	// Cards lists those that a GPULayout names, if the agent sets cards up.
+	// +listType=atomic
+	// +optional
+	Cards []Card `json:"cards,omitempty"`
 }
 
 // Unit is one thing that a VM can be given: a whole GPU, an mdev or a vGPU virtual function.

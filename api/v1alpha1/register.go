@@ -27,6 +27,7 @@ func AddToScheme(scheme *runtime.Scheme) error {
 		&GPUBudget{}, &GPUBudgetList{},
 		&GPUNode{}, &GPUNodeList{},
 		&GPUWindow{}, &GPUWindowList{},
+		&GPULayout{}, &GPULayoutList{},
 	)
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil

@@ -10,39 +10,16 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
-	"github.com/gpuberth/gpuberth/internal/manifest"
 )
 
 var pciID = regexp.MustCompile(`^[0-9a-fA-F]{4}:[0-9a-fA-F]{4}$`)
 
-// readClasses returns the GPUClasses in a file, and skips its other objects.
 func readClasses(path string, stdin io.Reader) ([]*v1alpha1.GPUClass, error) {
-	objects, err := manifest.ReadFile(path, stdin)
-	if err != nil {
-		return nil, fmt.Errorf("reading --classes: %w", err)
-	}
-	var classes []*v1alpha1.GPUClass
-	seen := map[string]bool{}
-	for _, object := range objects {
-		if object.GroupVersionKind() != v1alpha1.GroupVersion.WithKind("GPUClass") {
-			continue
-		}
-		class := &v1alpha1.GPUClass{}
-		if err := object.Decode(class); err != nil {
-			return nil, err
-		}
-		if err := checkClass(class); err != nil {
-			return nil, fmt.Errorf("%s: %w", object.Source, err)
-		}
-		if seen[class.Name] {
-			return nil, fmt.Errorf("%s: an earlier GPUClass has the same name", object.Source)
-		}
-		classes, seen[class.Name] = append(classes, class), true
-	}
-	if len(classes) == 0 {
+	classes, err := readAll("--classes", path, stdin, checkClass)
+	if err == nil && len(classes) == 0 {
 		return nil, fmt.Errorf("--classes %s holds no GPUClass; leave the flag out to scan without classes", path)
 	}
-	return classes, nil
+	return classes, err
 }
 
 // checkClass refuses what the CRD would, in the fields that decide which units a class gets.
@@ -62,9 +39,13 @@ func checkClass(class *v1alpha1.GPUClass) error {
 	case len(spec.Match.Profiles) > 0 && spec.Mode != v1alpha1.ModeVGPU:
 		return errors.New("spec.match.profiles needs mode VGPU")
 	}
-	for i, id := range spec.Match.PCIIDs {
+	return checkPCIIDs("spec.match", spec.Match.PCIIDs)
+}
+
+func checkPCIIDs(field string, ids []string) error {
+	for i, id := range ids {
 		if !pciID.MatchString(id) {
-			return fmt.Errorf("spec.match.pciIDs[%d] is %q; it must be vendor:device as lspci -nn shows it, such as 10de:2330", i, id)
+			return fmt.Errorf("%s.pciIDs[%d] is %q; it must be vendor:device as lspci -nn shows it, such as 10de:2330", field, i, id)
 		}
 	}
 	return nil

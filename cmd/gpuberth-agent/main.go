@@ -12,6 +12,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/rest"
@@ -82,8 +83,10 @@ func newCommand() *cobra.Command {
 	flags.StringVar(&options.NodeName, "node-name", "", "the `name` of this node's Node (required)")
 	flags.StringVar(&kubeconfig, "kubeconfig", "", "a kubeconfig `file` (default: the pod's service account)")
 	flags.StringVar(&address, "metrics-bind-address", "0", "the `address` of /metrics, /healthz and /readyz, such as :8080, or 0 for none")
+	flags.BoolVar(&options.ManageLayout, "manage-layout", false, "bind cards to VFIO and create vGPUs, as GPULayouts say")
+	flags.DurationVar(&options.LayoutStepTimeout, "layout-step-timeout", 2*time.Minute, "how long one step of a layout may take before it is killed and tried again")
 	logs = logging.AddFlags(flags)
-	command.AddCommand(newScanCommand(&options.HostRoot))
+	command.AddCommand(newScanCommand(&options.HostRoot), newLayoutCommand(&options.HostRoot))
 	return command
 }
 

@@ -21,10 +21,10 @@ func newScanCommand(hostRoot *string) *cobra.Command {
 		Use:   "scan",
 		Short: "Print this host's GPUs and why any cannot be given to a VM; needs no cluster",
 		Args:  cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) (err error) {
-			write, ok := map[string]func(io.Writer, v1alpha1.GPUNodeStatus) error{"table": writeTable, "json": writeJSON}[strings.ToLower(output)]
-			if !ok {
-				return fmt.Errorf("--output is %q; it must be table or json", output)
+		RunE: func(command *cobra.Command, _ []string) error {
+			write, err := writerFor(output, writeTable)
+			if err != nil {
+				return err
 			}
 			var classes []*v1alpha1.GPUClass
 			if command.Flags().Changed("classes") {
@@ -44,10 +44,20 @@ func newScanCommand(hostRoot *string) *cobra.Command {
 	return command
 }
 
-func writeJSON(out io.Writer, status v1alpha1.GPUNodeStatus) error {
+func writerFor[T any](output string, table func(io.Writer, T) error) (func(io.Writer, T) error, error) {
+	switch strings.ToLower(output) {
+	case "table":
+		return table, nil
+	case "json":
+		return writeJSON[T], nil
+	}
+	return nil, fmt.Errorf("--output is %q; it must be table or json", output)
+}
+
+func writeJSON[T any](out io.Writer, value T) error {
 	encoder := json.NewEncoder(out)
 	encoder.SetIndent("", "  ")
-	return encoder.Encode(status)
+	return encoder.Encode(value)
 }
 
 // writeTable puts the messages below the table, where their length does no harm.

@@ -76,6 +76,11 @@ agent:
   hostRootPropagation: HostToContainer
   # NVML needs this to open the cards. Passthrough alone works without it.
   privileged: true
+  # Lets the agent bind cards to VFIO and create vGPUs, as GPULayouts say. It then mounts the host
+  # writable, runs its modprobe and sriov-manage, and reads GPUDevices. It needs privileged.
+  manageLayout: false
+  # How long one step of that may take before it is killed and tried again.
+  layoutStepTimeout: 2m
   # Lets the agent start before the pod network is up.
   hostNetwork: false
   # The port of the metrics and the probes. With hostNetwork it must be free on every node.

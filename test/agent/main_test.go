@@ -71,7 +71,7 @@ var startAPI = sync.OnceValue(func() (err error) {
 		return err
 	}
 	chart, err := exec.CommandContext(ctx, helm, "template", "gpuberth", cluster.Repository("deploy", "chart"), "--kubeconfig", kubeconfig,
-		"--namespace", namespace, "--show-only", "templates/agent.yaml").Output()
+		"--namespace", namespace, "--set", "agent.manageLayout=true", "--show-only", "templates/agent.yaml").Output()
 	if err != nil {
 		return fmt.Errorf("rendering the chart: %w", err)
 	}

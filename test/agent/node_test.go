@@ -49,12 +49,15 @@ type node struct {
 	config  *rest.Config
 	// address is where its latest agent serves metrics and probes.
 	address string
+	// These are for the agents that run starts.
+	manageLayout bool
+	stepTimeout  time.Duration
 }
 
 func newNode(t testing.TB, shape host.Shape) *node {
 	t.Helper()
 	require.NoError(t, startAPI())
-	n := &node{t: t, name: fmt.Sprintf("n%d", nodeCount.Add(1))}
+	n := &node{t: t, name: fmt.Sprintf("n%d", nodeCount.Add(1)), stepTimeout: cluster.Patience}
 	n.dir = filepath.Join(scratch, n.name)
 	var err error
 	n.host, err = host.Build(filepath.Join(n.dir, "host"), shape)
@@ -81,6 +84,7 @@ func (n *node) run() (stop func()) {
 	options := agent.Options{
 		HostRoot: n.host.Root, KubeletDir: n.dir, StateDir: filepath.Join(n.dir, "state"), NodeName: n.name,
 		API: n.config, Log: slog.New(slog.NewTextHandler(n.t.Output(), nil)), Listener: listener,
+		ManageLayout: n.manageLayout, LayoutStepTimeout: n.stepTimeout,
 	}
 	done := make(chan error)
 	go func() { done <- agent.Run(ctx, options) }()

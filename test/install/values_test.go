@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -47,6 +48,19 @@ func TestMistakenValuesAreRefusedByName(t *testing.T) {
 			assert.Contains(t, complaint, named)
 		})
 	}
+}
+
+func TestTheAgentGetsTheRightsForLayoutsOnlyIfAsked(t *testing.T) {
+	for on, hostMount := range map[bool]string{false: "mountPath: /host, readOnly: true", true: "mountPath: /host, readOnly: false"} {
+		manifest, err := template(t, "--show-only", "templates/agent.yaml", "--set", "agent.manageLayout="+strconv.FormatBool(on))
+		require.NoError(t, err)
+		assert.Contains(t, manifest, hostMount)
+		for _, text := range []string{"--manage-layout", "gpulayouts", "gpudevices"} {
+			assert.Equal(t, on, strings.Contains(manifest, text), text)
+		}
+	}
+	_, err := template(t, "--set", "agent.manageLayout=true,agent.privileged=false")
+	require.ErrorContains(t, err, "agent.manageLayout needs agent.privileged")
 }
 
 func TestImageIsNamedAsGiven(t *testing.T) {

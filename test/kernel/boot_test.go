@@ -29,6 +29,8 @@ const (
 	// card shares its IOMMU group with audio, and has no NUMA node.
 	card, cardID = "0000:01:00.0", "1234:1111"
 	audio        = "0000:01:00.1"
+	// display is the boot display.
+	display, displayID = "0000:00:01.0", "1013:00b8"
 	// loneCard is alone in its group, on NUMA node 1.
 	loneCard, loneCardID = "0000:81:00.0", "1af4:1050"
 	// sriovCard is a disk controller, the one SR-IOV device here. Each of its virtual functions has a group.
@@ -41,6 +43,7 @@ const machine = `
 	-object memory-backend-ram,id=m0,size=512M -numa node,memdev=m0,cpus=0
 	-object memory-backend-ram,id=m1,size=512M -numa node,memdev=m1
 	-device intel-iommu,intremap=on
+	-device cirrus-vga,addr=1,romfile=
 
 	-device pcie-root-port,id=slot1,chassis=1,addr=2
 	-device VGA,bus=slot1,addr=0.0,multifunction=on,romfile=
@@ -157,10 +160,15 @@ func stageTests(dir string) error {
 			return err
 		}
 	}
-	build := exec.Command("go", "build", "-tags=grpcnotrace", "-ldflags=-s -w", "-o", dir+"/", "./cmd/gpuberth-agent")
-	build.Dir = cluster.Repository()
-	if out, err := build.CombinedOutput(); err != nil {
-		return fmt.Errorf("building the agent: %w\n%s", err, out)
+	for _, arguments := range [][]string{
+		{"build", "-tags=grpcnotrace", "-ldflags=-s -w", "-o", dir + "/", "./cmd/gpuberth-agent"},
+		{"test", "-c", "-vet=off", "-tags=kernel", "-ldflags=-s -w", "-o", dir + "/", "./agent/internal/layout"},
+	} {
+		build := exec.Command("go", arguments...)
+		build.Dir = cluster.Repository()
+		if out, err := build.CombinedOutput(); err != nil {
+			return fmt.Errorf("%s: %w\n%s", build, err, out)
+		}
 	}
 	return nil
 }

@@ -155,7 +155,7 @@ func TestScan(t *testing.T) {
 	load(t, append(vfio, "bochs")...)
 	bind(t, loneCard, "vfio-pci")
 	units := scan(t)
-	require.Len(t, units, 2, "the two display controllers, and nothing else")
+	require.Len(t, units, 3, "the three display controllers, and nothing else")
 
 	lone := units[loneCard]
 	assert.True(t, lone.Healthy, lone.Message)

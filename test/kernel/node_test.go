@@ -30,7 +30,7 @@ const (
 	vfs   = "gpuberth.io/vf"
 
 	// The guest has no API server, so the agent serves its last known classes.
-	lastKnown = `{"classes": [
+	lastKnown = `{"layouts": %s, "classes": [
 		{"name": "gpu", "resource": "` + gpus + `", "mode": "Passthrough", "pciIDs": ["` + cardID + `", "` + loneCardID + `"]},
 		{"name": "mdev", "resource": "` + mdevs + `", "mode": "VGPU", "profiles": ["Single port serial"]},
 		{"name": "vf", "resource": "` + vfs + `", "mode": "VGPU", "pciIDs": ["` + sriovID + `"]}]}`
@@ -53,6 +53,11 @@ type node struct {
 
 // startNode runs the agent in a network namespace of its own, as in a pod, and in any others asked for.
 func startNode(t *testing.T, namespaces uintptr) *node {
+	return startNodeWith(t, namespaces, "null")
+}
+
+// startNodeWith also takes the last known layouts, as JSON.
+func startNodeWith(t *testing.T, namespaces uintptr, layouts string) *node {
 	dir, err := os.MkdirTemp("", "") //nolint:usetesting // The test's name would make the sockets' paths too long.
 	require.NoError(t, err)
 	n := &node{t: t, changed: make(chan struct{}, 1), latencies: map[string][]time.Duration{}}
@@ -67,9 +72,10 @@ func startNode(t *testing.T, namespaces uintptr) *node {
 
 	kubeconfig := filepath.Join(dir, "kubeconfig")
 	require.NoError(t, cluster.WriteKubeconfig(kubeconfig, &rest.Config{Host: "https://127.0.0.1:1"}))
-	write(t, filepath.Join(dir, "state.json"), lastKnown)
+	write(t, filepath.Join(dir, "state.json"), fmt.Sprintf(lastKnown, layouts))
 	var log strings.Builder
-	agent := exec.Command("/gpuberth-agent", "--node-name", "guest", "--kubeconfig", kubeconfig, "--kubelet-dir", dir, "--state-dir", dir)
+	agent := exec.Command("/gpuberth-agent", "--node-name", "guest", "--kubeconfig", kubeconfig, "--kubelet-dir", dir, "--state-dir", dir,
+		fmt.Sprint("--manage-layout=", layouts != "null"))
 	agent.Stderr = &log
 	agent.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET | namespaces}
 	if namespaces&syscall.CLONE_NEWUSER != 0 {

@@ -99,7 +99,11 @@ func (c *Client) write(ctx context.Context, last *written) error {
 	if last.over == stored.ResourceVersion && last.report == want || equality.Semantic.DeepEqual(stored.Status, want.status) {
 		return nil
 	}
-	patch, err := json.Marshal(map[string]any{"status": want.status})
+	// A merge patch removes only what it gives as null.
+	patch, err := json.Marshal(map[string]any{"status": struct {
+		v1alpha1.GPUNodeStatus
+		Cards []v1alpha1.Card `json:"cards"`
+	}{want.status, want.status.Cards}})
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,6 @@
 // Package cluster is the agent's whole use of the API server: it watches the classes, the
-// Node's labels and the GPUNode, and writes the GPUNode's status. It imports only api from
-// this module. It avoids client-go's typed clients, whose scheme would double the agent's memory.
+// Node's labels and the GPUNode, and writes the GPUNode's status. For layouts it also reads
+// those, and the node's devices and allocatable. It imports only api from this module. It avoids client-go's typed clients, whose scheme would double the agent's memory.
 package cluster
 
 import (
@@ -32,6 +32,9 @@ type Facts struct {
 	Classes  []*v1alpha1.GPUClass
 	Labels   map[string]string
 	Cordoned []string
+	// Layouts, and the Devices on the node, are nil unless they were asked for.
+	Layouts []*v1alpha1.GPULayout
+	Devices []*v1alpha1.GPUDevice
 }
 
 // Client is one node's link to the API server.
@@ -42,6 +45,7 @@ type Client struct {
 	changed  func()
 
 	classes, nodes, gpuNodes cache.Store
+	layouts, devices         cache.Store // may be nil
 	informers                []cache.Controller
 	synced                   atomic.Bool
 
@@ -51,7 +55,7 @@ type Client struct {
 }
 
 // New contacts nobody. Once Run has begun, changed is called whenever Facts may have changed. It must not block.
-func New(config *rest.Config, nodeName string, changed func(), log *slog.Logger) (*Client, error) {
+func New(config *rest.Config, nodeName string, withLayouts bool, changed func(), log *slog.Logger) (*Client, error) {
 	scheme := runtime.NewScheme()
 	if err := v1alpha1.AddToScheme(scheme); err != nil {
 		return nil, err
@@ -81,6 +85,12 @@ func New(config *rest.Config, nodeName string, changed func(), log *slog.Logger)
 			c.markStale()
 			return !slices.Equal(old.Spec.Cordoned, now.Spec.Cordoned)
 		})
+	if withLayouts {
+		c.layouts = inform(c, cache.NewListWatchFromClient(ours, "gpulayouts", "", fields.Everything()),
+			&v1alpha1.GPULayout{}, func(old, now *v1alpha1.GPULayout) bool { return old.Generation != now.Generation })
+		c.devices = inform(c, cache.NewListWatchFromClient(ours, "gpudevices", "", c.onThisNode()),
+			&v1alpha1.GPUDevice{}, func(old, now *v1alpha1.GPUDevice) bool { return old.Status.Phase != now.Status.Phase })
+	}
 	return c, nil
 }
 
@@ -166,9 +176,9 @@ func (c *Client) Facts() (Facts, bool) {
 	if !ok {
 		return Facts{}, false
 	}
-	facts := Facts{Labels: node.Labels}
-	for _, class := range c.classes.List() {
-		facts.Classes = append(facts.Classes, class.(*v1alpha1.GPUClass))
+	facts := Facts{
+		Labels: node.Labels, Classes: list[*v1alpha1.GPUClass](c.classes),
+		Layouts: list[*v1alpha1.GPULayout](c.layouts), Devices: list[*v1alpha1.GPUDevice](c.devices),
 	}
 	if gpuNode, ok := get[*v1alpha1.GPUNode](c.gpuNodes, c.nodeName); ok {
 		facts.Cordoned = gpuNode.Spec.Cordoned
@@ -180,4 +190,13 @@ func get[T any](store cache.Store, name string) (T, bool) {
 	item, _, _ := store.GetByKey(name)
 	object, ok := item.(T)
 	return object, ok
+}
+
+func list[T any](store cache.Store) (objects []T) {
+	if store != nil {
+		for _, item := range store.List() {
+			objects = append(objects, item.(T))
+		}
+	}
+	return objects
 }

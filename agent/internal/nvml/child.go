@@ -17,6 +17,9 @@ import (
 // childVariable holds the library's path in a child. It is set nowhere else.
 const childVariable = "GPUBERTH_NVML_PROBE"
 
+// ProcessName is the child's in /proc.
+const ProcessName = "gpuberth-nvml"
+
 // messagesFD carries the child's messages. Its standard output is the library's to write on.
 const messagesFD = 3
 
@@ -44,6 +47,7 @@ func init() {
 }
 
 func runChild(library string, send func(message) error) error {
+	_ = os.WriteFile("/proc/self/comm", []byte(ProcessName), 0) // At worst a layout waits for this process, and says so.
 	var request Request
 	if err := json.NewDecoder(os.Stdin).Decode(&request); err != nil {
 		return fmt.Errorf("reading the request: %w", err)

@@ -33,6 +33,8 @@ type Card struct {
 type VGPUType struct {
 	Name   string
 	Memory uint64
+	// Most is how many fit on the card.
+	Most int
 }
 
 // Request names cards by PCI address.
@@ -100,6 +102,8 @@ type Monitor struct {
 	// supersede ends the work on an earlier request.
 	supersede context.CancelFunc
 	report    Report
+	// serving names the cards that a probe may have open.
+	serving []string
 }
 
 // NewMonitor returns a monitor that calls changed when it has news. changed must not block.
@@ -120,13 +124,20 @@ func (m *Monitor) Sync(request Request) Report {
 	return report
 }
 
+// Holds reports whether a card may be open. Once it has been left out of the request, this turns false when the probe has gone.
+func (m *Monitor) Holds(address string) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Contains(m.request.Describe, address) || slices.Contains(m.serving, address)
+}
+
 // Run serves one request after another until ctx ends.
 func (m *Monitor) Run(ctx context.Context) {
 	for ctx.Err() == nil {
 		current, supersede := context.WithCancel(ctx)
 		m.mu.Lock()
 		request := m.request
-		m.supersede = supersede
+		m.supersede, m.serving = supersede, request.Describe
 		m.mu.Unlock()
 		if len(request.Describe) > 0 {
 			m.serve(ctx, current, request)

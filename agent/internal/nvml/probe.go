@@ -113,6 +113,9 @@ func (p probe) card(device nvml.Device) *Card {
 		if p.has("nvmlVgpuTypeGetFramebufferSize") {
 			vgpuType.Memory = orZero(id.GetFramebufferSize())
 		}
+		if p.has("nvmlVgpuTypeGetMaxInstances") {
+			vgpuType.Most = orZero(id.GetMaxInstances(device))
+		}
 		card.VGPUTypes[id.GetID()] = vgpuType
 	}
 	return card

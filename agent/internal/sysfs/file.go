@@ -1,8 +1,11 @@
 package sysfs
 
 import (
+	"bufio"
 	"errors"
 	"io/fs"
+	"iter"
+	"os"
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
@@ -103,4 +106,20 @@ func (h Host) exists(path string) bool {
 	var stat unix.Stat_t
 	_, err := retry(func() (int, error) { return 0, unix.Stat(h.root+path, &stat) })
 	return err == nil
+}
+
+// lines yields those of a file that is not in sysfs, or none if it cannot be read.
+func (h Host) lines(path string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		file, err := os.Open(h.root + path)
+		if err != nil {
+			return
+		}
+		defer func() { _ = file.Close() }()
+		for scanner := bufio.NewScanner(file); scanner.Scan(); {
+			if !yield(scanner.Text()) {
+				return
+			}
+		}
+	}
 }

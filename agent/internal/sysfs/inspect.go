@@ -66,13 +66,18 @@ func (h Host) Confirm(units []*Unit) ([]string, error) {
 	return slices.Compact(nodes), nil
 }
 
-// inspect reads what can change about a unit, and withholds it for the first thing that must be mended.
-func (h Host) inspect(u *Unit, shared shared) {
+func (h Host) readGroup(u *Unit) string {
 	group, err := h.linkName(u.dir + "/iommu_group")
 	u.unreadable(err)
 	if number, err := parseNumber(group); err == nil {
 		u.IOMMUGroup = &number
 	}
+	return group
+}
+
+// inspect reads what can change about a unit, and withholds it for the first thing that must be mended.
+func (h Host) inspect(u *Unit, shared shared) {
+	group := h.readGroup(u)
 	if u.Type == v1alpha1.UnitMDev {
 		h.inspectMDev(u)
 	} else {

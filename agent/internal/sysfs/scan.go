@@ -47,7 +47,9 @@ func (h Host) BootID() string {
 //
 // known may be an earlier result for the same IDs, if no device has come or gone since. What never
 // changes about its healthy units is then not read again, which is more than half of the work.
-func (h Host) Scan(named map[string]bool, known []Unit) ([]Unit, error) {
+//
+// A busy card's units are withheld, and only their links are read: its driver may hold up the rest. busy may be nil.
+func (h Host) Scan(named map[string]bool, known []Unit, busy func(card string) bool) ([]Unit, error) {
 	functions, err := h.listBus(pciDevices)
 	if err != nil {
 		return nil, err
@@ -76,6 +78,12 @@ func (h Host) Scan(named map[string]bool, known []Unit) ([]Unit, error) {
 	shared := h.readShared()
 	for i := range units {
 		u := &units[i]
+		if busy != nil && busy(u.Physical()) {
+			u.WithholdForChange()
+			u.Driver, _ = h.linkName(u.dir + "/driver")
+			h.readGroup(u)
+			continue
+		}
 		if n := mdevsOn[u.ID]; n > 0 {
 			u.Withhold(reasonHostsVGPUs, "hosts mdevs (%d), which are listed in its place; remove them to use it otherwise", n)
 		}
@@ -110,7 +118,7 @@ func (h Host) listBus(dir string) ([]string, error) {
 func (h Host) identifyFunction(address string, named map[string]bool) (u Unit, wanted bool) {
 	u = Unit{Unit: v1alpha1.Unit{ID: address, Type: v1alpha1.UnitPassthrough, Healthy: true}, dir: pciDevices + address}
 	class, classErr := readAs(h, u.dir+"/class", parseClass)
-	u.gpu = classErr != nil || class>>16 == displayClass || class>>16 == acceleratorClass
+	u.gpu = classErr != nil || isGPU(class)
 	if !u.gpu && len(named) == 0 {
 		return u, false
 	}
@@ -191,7 +199,7 @@ func (h Host) nameVGPUTypes(units []Unit) {
 	}
 	for i := range units {
 		wanted := unnamed[units[i].PCIID]
-		if units[i].Type != v1alpha1.UnitVF || len(wanted) == 0 {
+		if units[i].Type != v1alpha1.UnitVF || len(wanted) == 0 || units[i].Reason == reasonChanging {
 			continue
 		}
 		text, _ := h.read(units[i].dir + "/nvidia/creatable_vgpu_types")

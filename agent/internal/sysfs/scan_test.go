@@ -35,7 +35,7 @@ func TestAScanFromKnownUnitsFindsWhatAFreshOneDoes(t *testing.T) {
 	h, err := Open(root)
 	require.NoError(t, err)
 	scan := func(known []Unit) []Unit {
-		units, err := h.Scan(nil, known)
+		units, err := h.Scan(nil, known, nil)
 		require.NoError(t, err)
 		return units
 	}

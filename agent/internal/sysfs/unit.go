@@ -26,6 +26,7 @@ const (
 	reasonSharedGroup       = "SharedGroup"
 	reasonDeviceNodeMissing = "DeviceNodeMissing"
 	reasonModuleMissing     = "ModuleMissing"
+	reasonChanging          = "Changing"
 )
 
 // Unit is a unit as GPUNode shows it, with what else the agent needs to know.
@@ -58,6 +59,11 @@ func (u *Unit) Withhold(reason, format string, args ...any) {
 	if u.Healthy {
 		u.Healthy, u.Reason, u.Message = false, reason, fmt.Sprintf(format, args...)
 	}
+}
+
+// WithholdForChange marks it as part of a card that is being set up.
+func (u *Unit) WithholdForChange() {
+	u.Withhold(reasonChanging, "its card is being set up as a GPULayout says; the GPUNode's status.cards has the step")
 }
 
 // Physical returns the address of the card that the unit is, or is part of. It is empty if that is no PCI device.

@@ -252,6 +252,8 @@ spec:
         required:
         - spec
         type: object
+    selectableFields:
+    - jsonPath: .status.nodeName
     served: true
     storage: true
     subresources:

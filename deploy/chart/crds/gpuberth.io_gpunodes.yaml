@@ -32,6 +32,10 @@ spec:
     - jsonPath: .spec.cordoned
       name: Cordoned
       type: string
+    - jsonPath: .status.cards[?(@.state!="Done")].state
+      name: Layout
+      priority: 1
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -78,6 +82,41 @@ spec:
           status:
             description: GPUNodeStatus is what the agent found.
             properties:
+              cards:
+                description: Cards lists those that a GPULayout names, if the agent
+                  sets cards up.
+                items:
+                  description: Card is a card that a GPULayout names.
+                  properties:
+                    address:
+                      description: Address is its PCI address.
+                      type: string
+                    layout:
+                      description: Layout is the GPULayout that names it, or the first
+                        by name of several.
+                      type: string
+                    message:
+                      description: Message says for whom or why, and what would mend
+                        it.
+                      type: string
+                    reason:
+                      description: Reason says in one word why it waits, or has failed.
+                      type: string
+                    state:
+                      description: State is Done, Waiting, Changing or Failed.
+                      type: string
+                    wanted:
+                      description: Wanted is what that asks for, such as Passthrough
+                        or 2 of L40S-24C.
+                      type: string
+                  required:
+                  - address
+                  - layout
+                  - state
+                  - wanted
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
               offered:
                 description: Offered counts the healthy units that have a class, used
                   or not.

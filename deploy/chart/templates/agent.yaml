@@ -15,6 +15,9 @@ rules:
 - {apiGroups: [gpuberth.io], resources: [gpuclasses], verbs: [list, watch]}
 - {apiGroups: [gpuberth.io], resources: [gpunodes], verbs: [list, watch, create]}
 - {apiGroups: [gpuberth.io], resources: [gpunodes/status], verbs: [patch]}
+{{- if .Values.agent.manageLayout }}
+- {apiGroups: [gpuberth.io], resources: [gpulayouts, gpudevices], verbs: [list, watch]}
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -93,6 +96,11 @@ spec:
         - --state-dir=/var/lib/gpuberth
         - --node-name=$(NODE_NAME)
         - --metrics-bind-address=:{{ .Values.agent.metricsPort }}
+        {{- if .Values.agent.manageLayout }}
+        {{- if not .Values.agent.privileged }}{{ fail "agent.manageLayout needs agent.privileged" }}{{ end }}
+        - --manage-layout
+        - --layout-step-timeout={{ .Values.agent.layoutStepTimeout }}
+        {{- end }}
         {{- include "gpuberth.logFlags" . | nindent 8 }}
         env:
         - name: NODE_NAME
@@ -125,7 +133,7 @@ spec:
           seccompProfile: {type: RuntimeDefault}
           {{- end }}
         volumeMounts:
-        - {name: host, mountPath: /host, readOnly: true, mountPropagation: {{ .Values.agent.hostRootPropagation | quote }}}
+        - {name: host, mountPath: /host, readOnly: {{ not .Values.agent.manageLayout }}, mountPropagation: {{ .Values.agent.hostRootPropagation | quote }}}
         - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
         - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
         - {name: state, mountPath: /var/lib/gpuberth}

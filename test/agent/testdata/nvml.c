@@ -100,6 +100,11 @@ int nvmlVgpuTypeGetFramebufferSize(unsigned id, unsigned long long *size) {
 	return SUCCESS;
 }
 
+int nvmlVgpuTypeGetMaxInstances(card *device, unsigned id, unsigned *count) {
+	*count = id == 1155 ? 4 : 2;
+	return SUCCESS;
+}
+
 int nvmlEventSetCreate(void **set) { *set = cards; return SUCCESS; }
 int nvmlEventSetFree(void *set) { return SUCCESS; }
 int nvmlDeviceGetSupportedEventTypes(card *device, unsigned long long *types) { *types = XID_EVENT | 1; return SUCCESS; }

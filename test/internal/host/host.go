@@ -179,7 +179,6 @@ func (h *Host) openGroup(dir string) {
 // Bind gives a function that has no driver to one.
 func (h *Host) Bind(address, driver string) {
 	dir := h.Dir(address)
-	h.Link(dir+"/driver", "sys/bus/pci/drivers/"+driver)
 	h.Link("sys/bus/pci/drivers/"+driver+"/"+address, dir)
 	if driver == "pcieport" {
 		h.Write(dir+"/"+address+":pcie001/uevent", "")
@@ -187,6 +186,7 @@ func (h *Host) Bind(address, driver string) {
 	if strings.Contains(driver, "vfio") {
 		h.openGroup(dir)
 	}
+	h.Link(dir+"/driver", "sys/bus/pci/drivers/"+driver)
 }
 
 // Unbind takes a function from its driver. Its group's node stays while another member is on VFIO.
@@ -274,21 +274,25 @@ func (h *Host) Platform(name string) {
 // MDev adds a mediated device to a parent and returns its UUID.
 func (h *Host) MDev(parent string, t VGPUType, group int) string {
 	uuid := fmt.Sprintf("4b20d080-1b54-4048-85b3-%012x", group)
-	parentDir := h.Dir(parent)
-	typeDir, dir := fmt.Sprintf("%s/mdev_supported_types/nvidia-%d", parentDir, t.ID), parentDir+"/"+uuid
-	h.dirs[uuid] = dir
+	typeDir := fmt.Sprintf("%s/mdev_supported_types/nvidia-%d", h.Dir(parent), t.ID)
 	h.Write(typeDir+"/name", t.Name)
 	h.Write(typeDir+"/available_instances", 0)
+	if h.target("sys/class/mdev_bus/"+parent) == "" {
+		h.Link("sys/class/mdev_bus/"+parent, h.Dir(parent))
+	}
+	h.mdev(uuid, parent, typeDir, group)
+	return uuid
+}
+
+func (h *Host) mdev(uuid, parent, typeDir string, group int) {
+	dir := h.Dir(parent) + "/" + uuid
+	h.dirs[uuid] = dir
 	h.Write(typeDir+"/device_api", "vfio-pci")
 	h.Link(dir+"/mdev_type", typeDir)
 	h.Link(typeDir+"/devices/"+uuid, dir)
-	if h.target("sys/class/mdev_bus/"+parent) == "" {
-		h.Link("sys/class/mdev_bus/"+parent, parentDir)
-	}
 	h.joinGroup(dir, group)
 	// The kernel gives this name to the group of every usable mdev.
 	h.Write(fmt.Sprintf("sys/kernel/iommu_groups/%d/name", group), "vfio-noiommu")
-	h.Link("sys/bus/mdev/devices/"+uuid, dir)
 	h.openGroup(dir)
-	return uuid
+	h.Link("sys/bus/mdev/devices/"+uuid, dir)
 }

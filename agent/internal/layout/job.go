@@ -1,0 +1,60 @@
+package layout
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/gpuberth/gpuberth/agent/internal/sysfs"
+)
+
+// job is work on one card that may block. It ends by reading the card. A card has one at a time, so stuck ones do not pile up.
+type job struct {
+	what     string
+	began    time.Time
+	confirms bool
+
+	// The rest may be read once done is closed.
+	done         chan struct{}
+	card         sysfs.Card
+	err, readErr error
+}
+
+func (k *Keeper) start(ctx context.Context, p *progress, what string, work func(context.Context) error) {
+	j := &job{what: what, began: time.Now(), done: make(chan struct{})}
+	p.job = j
+	go func() {
+		ctx, cancel := context.WithTimeoutCause(ctx, k.Limit, fmt.Errorf("it has not ended in %s", k.Limit))
+		defer cancel()
+		j.err = work(ctx)
+		j.card, j.readErr = k.Host.Card(p.address)
+		close(j.done)
+		k.Wake()
+	}()
+}
+
+// collect takes the outcome of a card's job, if that has ended.
+func (k *Keeper) collect(p *progress) {
+	j := p.job
+	if j == nil {
+		return
+	}
+	select {
+	case <-j.done:
+	default:
+		return
+	}
+	if p.job = nil; j.err != nil {
+		k.fail(p, j.what, j.err)
+	} else if p.confirmed = j.confirms; !j.confirms {
+		p.failure = nil
+	}
+	k.learn(p, j.card, j.readErr)
+}
+
+func (j *job) overdue(limit time.Duration) *Trouble {
+	if time.Since(j.began) < limit {
+		return nil
+	}
+	return failed(reasonStepFailed, "cannot %s: it has not ended in %s; it is tried again when the driver lets it end, which may take a reboot", j.what, limit)
+}

@@ -1,0 +1,229 @@
+package layout
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/gpuberth/gpuberth/agent/internal/sysfs"
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+)
+
+// Plan returns the steps that would make a card as it is wanted: none if it is so already, or cannot be.
+// Only the first is sure, and the card must be read again after it. With a trouble, none may be taken yet.
+func Plan(card *sysfs.Card, want Want, catalog Catalog, use Use) ([]Step, *Trouble) {
+	var steps []Step
+	var trouble *Trouble
+	switch want.Mode {
+	case v1alpha1.ModePassthrough:
+		steps = toPassthrough(card)
+	case v1alpha1.ModeVGPU:
+		steps, trouble = toVGPUs(card, want, catalog)
+	case modeEmpty:
+		steps = removals(vgpusOf(card))
+	case modeBare:
+		steps = strip(card)
+	}
+	switch {
+	case len(steps) == 0:
+		return nil, trouble
+	case !card.Grouped:
+		return nil, failed(reasonNoIOMMU, "it has no IOMMU group; enable VT-d or AMD-Vi in the firmware and, on Intel, boot with intel_iommu=on")
+	}
+	return steps, use.obstacle(card, steps)
+}
+
+// vgpu is one with its parent.
+type vgpu struct {
+	sysfs.VGPU
+	parent *sysfs.Parent
+}
+
+func vgpusOf(card *sysfs.Card) (all []vgpu) {
+	for i, parent := range card.Parents {
+		for _, v := range parent.VGPUs {
+			all = append(all, vgpu{v, &card.Parents[i]})
+		}
+	}
+	return all
+}
+
+func removals(vgpus []vgpu) (steps []Step) {
+	for _, v := range vgpus {
+		if v.parent.Typed {
+			steps = append(steps, Step{Verb: setType, Device: v.ID, Value: "0"})
+		} else {
+			steps = append(steps, Step{Verb: removeMDev, Device: v.parent.Address, MDev: v.ID})
+		}
+	}
+	return steps
+}
+
+func strip(card *sysfs.Card) []Step {
+	steps := removals(vgpusOf(card))
+	if card.VFs > 0 {
+		steps = append(steps, switchVFs(card, false))
+	}
+	return steps
+}
+
+func switchVFs(card *sysfs.Card, on bool) Step {
+	flag, count := "-d", 0
+	if on {
+		flag, count = "-e", card.TotalVFs
+	}
+	if card.Driver == sysfs.NVIDIA {
+		return Step{Verb: manageVFs, Device: card.Address, Value: flag}
+	}
+	return Step{Verb: setVFs, Device: card.Address, Value: strconv.Itoa(count)}
+}
+
+// toPassthrough binds the card last, so that it is never offered beside a companion on a host driver.
+func toPassthrough(card *sysfs.Card) []Step {
+	var loads, binds []Step
+	for _, f := range append(slices.Clone(card.Companions), card.Function) {
+		driver := "vfio-pci"
+		if f == card.Function {
+			driver = card.VFIODriver
+		}
+		if f.OnVFIO() {
+			continue
+		}
+		if load := (Step{Verb: loadModule, Value: driver}); !card.Loaded[driver] && !slices.Contains(loads, load) {
+			loads = append(loads, load)
+		}
+		binds = append(binds, Step{Verb: bind, Device: f.Address, Value: driver})
+	}
+	return slices.Concat(loads, strip(card), binds)
+}
+
+func toVGPUs(card *sysfs.Card, want Want, catalog Catalog) ([]Step, *Trouble) {
+	wanted, known := catalog.find(want.Profile)
+	var right, wrong []vgpu
+	for _, v := range vgpusOf(card) {
+		if known && typeKey(v.Type) == wanted.ID && (want.Count == 0 || len(right) < want.Count) {
+			right = append(right, v)
+		} else {
+			wrong = append(wrong, v)
+		}
+	}
+	most := mostOn(card, wanted)
+	switch {
+	case !known && catalog.Complete:
+		return nil, failed(reasonUnknownProfile, "the card has no profile %s; it has %s", want.Profile, catalog.profiles())
+	case !known && len(wrong) > 0:
+		return nil, failed(reasonUnknownProfile, "the profile %s is not among those that the card has shown (%s), and while it has vGPUs only NVML can list the others; "+
+			"check the name, and that nvidia-smi works on the host", want.Profile, catalog.profiles())
+	case most > 0 && want.Count > most:
+		return nil, tooMany(want, most)
+	case len(card.Parents) == 0 || !known:
+		return toHost(card, want)
+	}
+
+	creations := creations(card, wanted, right, len(wrong) > 0)
+	switch missing := cmp.Or(want.Count, most, len(right)+len(creations)) - len(right); {
+	case len(wrong) > 0 && most == 0 && want.Count == 0:
+		return append(removals(wrong), forecast(want)), nil
+	case len(wrong) == 0 && len(right)+len(creations) == 0:
+		return nil, notCreatable(card, want)
+	case len(wrong) == 0 && want.Count > len(right)+len(creations):
+		return nil, tooMany(want, len(right)+len(creations))
+	default:
+		return append(removals(wrong), creations[:max(min(missing, len(creations)), 0)]...), nil
+	}
+}
+
+// mostOn returns how many vGPUs of a type a card can have at most, or 0 if that is not known.
+func mostOn(card *sysfs.Card, t sysfs.Type) int {
+	if len(card.Parents) == 0 || card.Parents[0].Address == card.Address {
+		return t.Most
+	}
+	return min(cmp.Or(t.Most, len(card.Parents)), len(card.Parents))
+}
+
+func tooMany(want Want, most int) *Trouble {
+	return failed(reasonCountTooLarge, "%s do not fit; the card has room for %d, so lower the count or leave it out", want, most)
+}
+
+func notCreatable(card *sysfs.Card, want Want) *Trouble {
+	if !slices.ContainsFunc(card.Parents, func(p sysfs.Parent) bool { return len(p.Types) > 0 }) {
+		return noTypes(card)
+	}
+	return failed(reasonNotCreatable, "the driver knows the profile %s, and will not create it on the empty card; check its MIG mode and the kernel's log", want.Profile)
+}
+
+func noTypes(card *sysfs.Card) *Trouble {
+	if card.IsNVIDIA() {
+		return waiting(reasonNoVGPUDriver, "its driver lists no vGPU types; it needs NVIDIA's vGPU host driver, with nvidia-vgpud and nvidia-vgpu-mgr running")
+	}
+	return waiting(reasonNoVGPUDriver, "it lists no mdev types; bind it to a driver of its vendor that has some")
+}
+
+// toHost readies a card that shows no vGPU types yet.
+func toHost(card *sysfs.Card, want Want) ([]Step, *Trouble) {
+	switch strayed := card.IsNVIDIA() && card.Driver != sysfs.NVIDIA; {
+	case strayed && !card.Loaded[sysfs.NVIDIA]:
+		return nil, waiting(reasonNoVGPUDriver, "the driver nvidia is not loaded; install NVIDIA's vGPU host driver")
+	case strayed:
+		return []Step{{Verb: bind, Device: card.Address, Value: sysfs.NVIDIA}, forecast(want)}, nil
+	case len(card.Parents) == 0 && card.VFs == 0 && card.TotalVFs > 0 && card.Driver != "" && !card.OnVFIO():
+		return []Step{switchVFs(card, true), forecast(want)}, nil
+	}
+	return nil, noTypes(card)
+}
+
+func forecast(want Want) Step {
+	return Step{Verb: later, Value: fmt.Sprintf("then create %s, in the way that the driver shows by then", want)}
+}
+
+// creations returns a step for each further vGPU that there is room for, or may be once the wrong ones have gone.
+func creations(card *sysfs.Card, wanted sysfs.Type, right []vgpu, afterRemovals bool) (steps []Step) {
+	for _, parent := range card.Parents {
+		t := sysfs.Type{ID: wanted.ID}
+		if i := slices.IndexFunc(parent.Types, func(t sysfs.Type) bool { return typeKey(t.ID) == wanted.ID }); i >= 0 {
+			t = parent.Types[i]
+		} else if !parent.Typed {
+			continue
+		}
+		if afterRemovals {
+			if t.Available = 1; parent.Address == card.Address {
+				t.Available = cmp.Or(wanted.Most, maxCount)
+			}
+			for _, v := range right {
+				if v.parent.Address == parent.Address {
+					t.Available--
+				}
+			}
+		}
+		if parent.Typed && t.Available > 0 {
+			steps = append(steps, Step{Verb: setType, Device: parent.Address, Value: t.ID, Profile: wanted.Profile})
+		}
+		for n := 0; !parent.Typed && t.Available > 0; n++ {
+			id := mdevUUID(parent.Address, t.ID, n)
+			if !slices.ContainsFunc(right, func(v vgpu) bool { return v.ID == id }) {
+				steps = append(steps, Step{Verb: createMDev, Device: parent.Address, Value: t.ID, MDev: id, Profile: wanted.Profile})
+				t.Available--
+			}
+		}
+	}
+	return steps
+}
+
+// maxCount is the most that a rule may ask for.
+const maxCount = 1024
+
+// present returns what a card would have to be made, to be as it is now. Of mixed vGPUs it keeps the first one's profile.
+func present(card *sysfs.Card, catalog Catalog) Want {
+	vgpus := vgpusOf(card)
+	switch {
+	case card.OnVFIO():
+		return Want{Mode: v1alpha1.ModePassthrough}
+	case len(vgpus) > 0:
+		first := vgpus[0].Type
+		return Want{v1alpha1.ModeVGPU, catalog.Types[typeKey(first)].Profile, len(slices.DeleteFunc(vgpus, func(v vgpu) bool { return v.Type != first }))}
+	case card.VFs > 0:
+		return Want{Mode: modeEmpty}
+	}
+	return Want{Mode: modeBare}
+}

@@ -1,0 +1,59 @@
+package layout
+
+import (
+	"fmt"
+
+	"github.com/google/uuid"
+)
+
+// Verb is a kind of step.
+type Verb int
+
+// The verbs, and what a step's Value is for each.
+const (
+	loadModule Verb = iota // the driver
+	bind                   // the driver
+	setVFs                 // their number
+	manageVFs              // sriov-manage's flag
+	createMDev             // the type
+	removeMDev
+	setType // NVIDIA's number, or 0
+	// later stands for steps that depend on what the earlier ones bring to light. Its Value says what they are for.
+	later
+)
+
+// Step is one change to a host. Each can be cut short and done again.
+type Step struct {
+	Verb Verb
+	// Device is a PCI function, or another parent of mdevs.
+	Device, Value string
+	MDev          string
+	Profile       string
+}
+
+func (s Step) String() string {
+	switch {
+	case s.Verb == loadModule:
+		return "load the module " + s.Value
+	case s.Verb == bind:
+		return fmt.Sprintf("bind %s to %s", s.Device, s.Value)
+	case s.Verb == setVFs:
+		return fmt.Sprintf("set sriov_numvfs of %s to %s", s.Device, s.Value)
+	case s.Verb == manageVFs:
+		return fmt.Sprintf("run sriov-manage %s %s", s.Value, s.Device)
+	case s.Verb == createMDev:
+		return fmt.Sprintf("create the mdev %s of type %s (%s) on %s", s.MDev, s.Value, s.Profile, s.Device)
+	case s.Verb == removeMDev:
+		return fmt.Sprintf("remove the mdev %s from %s", s.MDev, s.Device)
+	case s.Verb == setType && s.Value == "0":
+		return "clear current_vgpu_type of " + s.Device
+	case s.Verb == setType:
+		return fmt.Sprintf("set current_vgpu_type of %s to %s (%s)", s.Device, s.Value, s.Profile)
+	}
+	return s.Value
+}
+
+// mdevUUID is the same after every boot. It differs between types, so that kubelet never takes one for another.
+func mdevUUID(parent, typeID string, n int) string {
+	return uuid.NewSHA1(uuid.NameSpaceURL, fmt.Appendf(nil, "gpuberth.io/%s/%s/%d", parent, typeID, n)).String()
+}

@@ -1,0 +1,61 @@
+package layout
+
+import (
+	"fmt"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+)
+
+// Why a card waits.
+const (
+	reasonInUse              = "InUse"
+	reasonHeld               = "Held"
+	reasonHostUse            = "HostUse"
+	reasonBootDisplay        = "BootDisplay"
+	reasonSharedGroup        = "SharedGroup"
+	reasonCordoned           = "Cordoned"
+	reasonOtherPlugin        = "OtherPlugin"
+	reasonKubeletUnavailable = "KubeletUnavailable"
+	reasonAPIUnavailable     = "APIUnavailable"
+	reasonNoVGPUDriver       = "NoVGPUDriver"
+)
+
+// Why it has failed.
+const (
+	reasonConflict       = "LayoutConflict"
+	reasonNoSuchCard     = "NoSuchCard"
+	reasonNoIOMMU        = "NoIOMMU"
+	reasonUnknownProfile = "UnknownProfile"
+	reasonCountTooLarge  = "CountTooLarge"
+	reasonNotCreatable   = "NotCreatable"
+	reasonUnreadable     = "Unreadable"
+	reasonStepFailed     = "StepFailed"
+)
+
+// Trouble is why a card is not as its layout says.
+type Trouble struct {
+	State   v1alpha1.CardState `json:"state"`
+	Reason  string             `json:"reason"`
+	Message string             `json:"message"`
+}
+
+func waiting(reason, format string, args ...any) *Trouble {
+	return &Trouble{v1alpha1.CardWaiting, reason, fmt.Sprintf(format, args...)}
+}
+
+func failed(reason, format string, args ...any) *Trouble {
+	return &Trouble{v1alpha1.CardFailed, reason, fmt.Sprintf(format, args...)}
+}
+
+func changing(format string, args ...any) *Trouble {
+	return &Trouble{v1alpha1.CardChanging, "", fmt.Sprintf(format, args...)}
+}
+
+// impossible reports whether the card itself rules out what is wanted.
+func (t *Trouble) impossible() bool {
+	return t != nil && (t.Reason == reasonUnknownProfile || t.Reason == reasonCountTooLarge || t.Reason == reasonNotCreatable)
+}
+
+func unreadable(err error) *Trouble {
+	return failed(reasonUnreadable, "cannot %v; if this lasts, look for the device in the kernel's log", err)
+}

@@ -1,0 +1,100 @@
+package layout
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/gpuberth/gpuberth/agent/internal/sysfs"
+)
+
+// Use is who has a card, or counts on it.
+type Use struct {
+	Cordoned bool
+	// KubeletErr is set if it is not known which pods have it.
+	KubeletErr error
+	// Pods have units of it. Each is in words, such as "pod ns/name".
+	Pods []string
+	// Plugins are the resource names under which others offer it.
+	Plugins []string
+	// Processes returns those of the whole host, by device node. That is costly, so it is asked last. It may be nil.
+	Processes func() map[string][]sysfs.Process
+	// Classes are those that it has units in.
+	Classes []ClassUse
+	// HoldsUnknown is true if the API server has not told which devices are on the node.
+	HoldsUnknown bool
+}
+
+// ClassUse is how far the node could do without a card's units of one class.
+type ClassUse struct {
+	Name string
+	// Devices are the GPUDevices on the node. Needed counts their units, and those of pods that have no device.
+	Devices []string
+	Needed  int
+	// Others counts the units that the node's other cards offer.
+	Others int
+}
+
+// obstacle returns the first reason for which some steps may not be taken, or nil.
+func (u Use) obstacle(card *sysfs.Card, steps []Step) *Trouble {
+	switch {
+	case card.BootDisplay:
+		return waiting(reasonBootDisplay, "it is the host's boot display; choose another in the firmware and reboot, or leave it out of the layout")
+	case len(card.Strangers) > 0:
+		var others []string
+		for _, f := range card.Strangers {
+			others = append(others, fmt.Sprintf("%s (%s, on %s)", f.Address, f.PCIID, cmp.Or(f.Driver, "no driver")))
+		}
+		return waiting(reasonSharedGroup, "its IOMMU group also holds %s; enable ACS in the firmware, or move the card to another slot", some(others))
+	case u.Cordoned:
+		return waiting(reasonCordoned, "it is cordoned; it changes when it is taken off the GPUNode's spec.cordoned")
+	case u.KubeletErr != nil:
+		return waiting(reasonKubeletUnavailable, "it may be in use, and kubelet's pod-resources socket does not answer; check that kubelet runs, and --kubelet-dir")
+	case len(u.Pods) > 0:
+		return waiting(reasonInUse, "it is in use by %s; it changes when no VM has any part of it", some(u.Pods))
+	case len(u.Plugins) > 0:
+		return waiting(reasonOtherPlugin, "another device plugin offers it as %s; it changes when that one withdraws it or stops", some(u.Plugins))
+	}
+	if users := u.hostUsers(card, steps); len(users) > 0 {
+		return waiting(reasonHostUse, "it is open in %s on the host; it changes when that ends", some(users))
+	}
+	for _, class := range u.Classes {
+		if u.HoldsUnknown {
+			return waiting(reasonAPIUnavailable, "a hold may need its units of class %s, and the API server has not listed this node's GPUDevices", class.Name)
+		}
+		if class.Needed > class.Others {
+			return waiting(reasonHeld, "this node needs %d of class %s, for %s, and its other cards have %d; it changes when enough are deleted, or have moved off the cordoned node",
+				class.Needed, class.Name, some(class.Devices), class.Others)
+		}
+	}
+	return nil
+}
+
+// hostUsers leaves out NVIDIA's daemons, which keep every card open. One of them would make an unbind hang.
+func (u Use) hostUsers(card *sysfs.Card, steps []Step) (users []string) {
+	if u.Processes == nil {
+		return nil
+	}
+	daemons, processes := []string{"nvidia-vgpu-mgr", "nvidia-vgpud"}, u.Processes()
+	if !slices.ContainsFunc(steps, func(s Step) bool { return s.Verb == bind && s.Device == card.Address }) {
+		daemons = append(daemons, "nvidia-persiste") // The kernel keeps 15 bytes of a name.
+	}
+	for _, node := range card.Nodes {
+		for _, p := range processes[node] {
+			if !slices.Contains(daemons, p.Name) {
+				users = append(users, fmt.Sprintf("%s (process %d)", p.Name, p.PID))
+			}
+		}
+	}
+	return users
+}
+
+func some(names []string) string {
+	const shown = 5
+	names = slices.Compact(slices.Sorted(slices.Values(names)))
+	if len(names) > shown {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
+	}
+	return strings.Join(names, ", ")
+}

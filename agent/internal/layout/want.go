@@ -1,0 +1,111 @@
+// Package layout sets a host's cards up as GPULayouts say. Plan is a pure function from a
+// card, its layout and its users to steps. An Executor carries out one step, and a Keeper
+// takes each card through them. It imports only api, naming and sysfs from this module.
+package layout
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"k8s.io/utils/ptr"
+
+	"github.com/gpuberth/gpuberth/agent/internal/sysfs"
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/naming"
+)
+
+// Layout is what the agent needs of a GPULayout that selects its node.
+type Layout struct {
+	Name  string              `json:"name"`
+	Cards []v1alpha1.CardRule `json:"cards"`
+}
+
+// No layout asks for these modes. A card is put back in them.
+const (
+	// modeEmpty is on its vendor's driver, with no vGPUs.
+	modeEmpty v1alpha1.Mode = "Empty"
+	// modeBare has no virtual functions either.
+	modeBare v1alpha1.Mode = "Bare"
+)
+
+// Want is how one card is to be.
+type Want struct {
+	Mode    v1alpha1.Mode `json:"mode"`
+	Profile string        `json:"profile,omitempty"`
+	// Count is 0 for as many as fit.
+	Count int `json:"count,omitempty"`
+}
+
+func (w Want) String() string {
+	switch {
+	case w.Mode != v1alpha1.ModeVGPU:
+		return string(w.Mode)
+	case w.Count == 0:
+		return "as many of " + w.Profile + " as fit"
+	}
+	return fmt.Sprintf("%d of %s", w.Count, w.Profile)
+}
+
+func (w Want) equal(other Want) bool {
+	return w.Mode == other.Mode && strings.EqualFold(w.Profile, other.Profile) && w.Count == other.Count
+}
+
+// Target is a card that a layout names.
+type Target struct {
+	Address, Layout string
+	Want            Want
+	// Trouble is set if nothing can be planned for it.
+	Trouble *Trouble
+}
+
+// Targets returns, by address, the cards that layouts name, and the addresses that are no card's.
+func Targets(layouts []Layout, cards []sysfs.Function) []Target {
+	targets := map[string]Target{}
+	for _, l := range slices.SortedFunc(slices.Values(layouts), func(a, b Layout) int { return cmp.Compare(a.Name, b.Name) }) {
+		for _, card := range cards {
+			i := slices.IndexFunc(l.Cards, func(rule v1alpha1.CardRule) bool {
+				return len(rule.Addresses)+len(rule.PCIIDs) > 0 && admits(rule.Addresses, card.Address) && admits(rule.PCIIDs, card.PCIID)
+			})
+			if i < 0 {
+				continue
+			}
+			switch first, named := targets[card.Address]; {
+			case !named:
+				targets[card.Address] = Target{Address: card.Address, Layout: l.Name, Want: wantOf(l.Cards[i])}
+			case first.Trouble == nil && !first.Want.equal(wantOf(l.Cards[i])):
+				first.Trouble = failed(reasonConflict, "the GPULayout %s asks for %s and %s for %s, so it stays as it is; make them agree, or part them by nodeSelector",
+					first.Layout, first.Want, l.Name, wantOf(l.Cards[i]))
+				targets[card.Address] = first
+			}
+		}
+		for _, rule := range l.Cards {
+			for _, address := range rule.Addresses {
+				address = strings.ToLower(address)
+				if !slices.ContainsFunc(cards, func(card sysfs.Function) bool { return card.Address == address }) {
+					targets[address] = Target{address, l.Name, wantOf(rule), failed(reasonNoSuchCard, "this node has no GPU at that address; name the card itself, not one of its other functions")}
+				}
+			}
+		}
+	}
+	return slices.SortedFunc(maps.Values(targets), func(a, b Target) int { return cmp.Compare(a.Address, b.Address) })
+}
+
+func admits(list []string, text string) bool {
+	return len(list) == 0 || slices.ContainsFunc(list, func(item string) bool { return strings.EqualFold(item, text) })
+}
+
+func wantOf(rule v1alpha1.CardRule) Want {
+	return Want{Mode: rule.Mode, Profile: naming.Profile(rule.Profile), Count: int(ptr.Deref(rule.Count, 0))}
+}
+
+// Status shows a target as done, or with a trouble.
+func (t Target) Status(trouble *Trouble) v1alpha1.Card {
+	card := v1alpha1.Card{Address: t.Address, Layout: t.Layout, Wanted: t.Want.String(), State: v1alpha1.CardDone}
+	if trouble != nil {
+		card.State, card.Reason, card.Message = trouble.State, trouble.Reason, trouble.Message
+	}
+	return card
+}

@@ -1,0 +1,248 @@
+package sysfs
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/gpuberth/gpuberth/naming"
+)
+
+const (
+	pciDrivers = "/sys/bus/pci/drivers/"
+	// NVIDIA is that vendor's driver.
+	NVIDIA  = "nvidia"
+	vfioPCI = "vfio-pci"
+
+	audioClass  = 0x0403
+	otherBridge = 0x0680
+)
+
+// companionClasses are those of a card's other functions: audio, USB, and the controller of a USB-C port.
+var companionClasses = []uint32{audioClass, 0x0c03, 0x0c80}
+
+// Function is one PCI function.
+type Function struct {
+	Address, PCIID, Driver string
+	class                  uint32
+}
+
+// OnVFIO reports whether its driver is vfio-pci or a variant.
+func (f Function) OnVFIO() bool { return isVFIO(f.Driver) }
+
+// IsNVIDIA reports whether that is its vendor.
+func (f Function) IsNVIDIA() bool { return strings.HasPrefix(f.PCIID, "10de:") }
+
+// Card is all that bears on changing how a card is set up.
+type Card struct {
+	Function
+	Grouped, BootDisplay bool
+	// Companions are its other functions. Strangers are the other members of its IOMMU group, bridges aside.
+	Companions, Strangers []Function
+	// VFIODriver is its variant driver if the kernel has one, and otherwise vfio-pci.
+	VFIODriver string
+	// Loaded says which of that, vfio-pci and nvidia are.
+	Loaded map[string]bool
+	// VFs are the virtual functions that are enabled, and TotalVFs how many it can have.
+	VFs, TotalVFs int
+	// Parents are where its vGPUs are made: the card itself, or its virtual functions.
+	Parents []Parent
+	// Nodes are the device nodes through which a process would use any part of it.
+	Nodes []string
+}
+
+// Parent is a function that hosts mdevs, or one of NVIDIA's that is itself a vGPU once it has a type.
+type Parent struct {
+	Address string
+	Typed   bool
+	// Types are all that it knows if it hosts mdevs, and otherwise those that it could take now.
+	Types []Type
+	VGPUs []VGPU
+}
+
+// Type is a kind of vGPU.
+type Type struct {
+	// ID is the name of an mdev type's directory, or NVIDIA's number.
+	ID, Profile string
+	// Available is how many more the parent could have now. Most is how many fit on the card, or 0 if the driver does not say.
+	Available, Most int
+}
+
+// VGPU is an mdev, by its UUID, or a virtual function with a type, by its address.
+type VGPU struct{ ID, Type string }
+
+// Cards lists, by address, the GPUs and NVSwitches that are no virtual functions. It reads nothing that a driver could hold up.
+func (h Host) Cards() ([]Function, error) {
+	addresses, err := h.listBus(pciDevices)
+	slices.Sort(addresses)
+	var cards []Function
+	for _, address := range addresses {
+		if class, _ := readAs(h, pciDevices+address+"/class", parseClass); !isGPU(class) && class>>8 != otherBridge || h.exists(pciDevices+address+"/physfn") {
+			continue
+		}
+		if f, err := h.function(address); err == nil && (isGPU(f.class) || f.IsNVIDIA()) {
+			cards = append(cards, f)
+		}
+	}
+	return cards, err
+}
+
+func isGPU(class uint32) bool {
+	return class>>16 == displayClass || class>>16 == acceleratorClass
+}
+
+func (h Host) function(address string) (f Function, err error) {
+	var idErr, classErr error
+	f.Address = address
+	f.PCIID, idErr = h.pciID(pciDevices + address)
+	f.class, classErr = readAs(h, pciDevices+address+"/class", parseClass)
+	f.Driver, err = h.linkName(pciDevices + address + "/driver")
+	return f, cmp.Or(idErr, classErr, err)
+}
+
+// Card reads one card. It may block for as long as a driver is binding or unbinding that.
+func (h Host) Card(address string) (c Card, err error) {
+	if c.Function, err = h.function(address); err != nil {
+		return c, err
+	}
+	dir := pciDevices + address
+	boot, bootErr := h.optionalNumber(dir + "/boot_vga")
+	total, totalErr := h.optionalNumber(dir + "/sriov_totalvfs")
+	c.BootDisplay, c.TotalVFs = boot == 1, total
+	parts := []string{address}
+	for ; ; c.VFs++ {
+		vf, err := h.linkName(fmt.Sprintf("%s/virtfn%d", dir, c.VFs))
+		if err != nil {
+			return c, err
+		} else if vf == "" {
+			break
+		}
+		parts = append(parts, vf)
+	}
+	if err := cmp.Or(bootErr, totalErr, h.readNeighbours(&c, parts)); err != nil {
+		return c, err
+	}
+	h.readDrivers(&c)
+	for _, part := range parts {
+		parent, err := h.parent(part)
+		if err != nil {
+			return c, err
+		}
+		if parent.Typed || len(parent.Types) > 0 {
+			c.Parents = append(c.Parents, parent)
+		}
+	}
+	c.Nodes = h.nodesOf(&c, parts)
+	return c, nil
+}
+
+func (h Host) optionalNumber(path string) (int, error) {
+	number, err := readAs(h, path, parseNumber)
+	if errors.Is(err, fs.ErrNotExist) {
+		return 0, nil
+	}
+	return int(number), err
+}
+
+// readNeighbours takes the card's own parts, which are none.
+func (h Host) readNeighbours(c *Card, parts []string) error {
+	members, err := h.listBus(pciDevices + c.Address + "/iommu_group/devices")
+	c.Grouped = len(members) > 0
+	others := slices.Clone(members)
+	for function := range 8 {
+		if sibling := c.Address[:len(c.Address)-1] + strconv.Itoa(function); h.exists(pciDevices + sibling) {
+			others = append(others, sibling)
+		}
+	}
+	slices.Sort(others)
+	for _, address := range slices.Compact(others) {
+		if slices.Contains(parts, address) {
+			continue
+		}
+		// A member that cannot be read is a stranger.
+		f, _ := h.function(address)
+		// An integrated GPU shares its slot with the board's own controllers, which have another vendor's ID.
+		sameSlot, grouped := address[:len(address)-1] == c.Address[:len(c.Address)-1], slices.Contains(members, address)
+		ours := strings.HasPrefix(f.PCIID, c.PCIID[:len("10de:")]) || grouped && f.class>>8 == audioClass
+		if sameSlot && ours && slices.Contains(companionClasses, f.class>>8) {
+			c.Companions = append(c.Companions, f)
+		} else if f.class>>8 != pciBridge && grouped {
+			c.Strangers = append(c.Strangers, f)
+		}
+	}
+	return err
+}
+
+func (h Host) readDrivers(c *Card) {
+	c.VFIODriver, c.Loaded = c.Driver, map[string]bool{}
+	if !c.OnVFIO() {
+		c.VFIODriver = cmp.Or(h.variantDriver(c.Address), vfioPCI)
+	}
+	// A module's name has underscores where its driver's may have dashes.
+	if dashed := strings.ReplaceAll(c.VFIODriver, "_", "-"); h.exists(pciDrivers + dashed) {
+		c.VFIODriver = dashed
+	}
+	for _, driver := range []string{c.VFIODriver, vfioPCI, NVIDIA} {
+		c.Loaded[driver] = h.exists(pciDrivers + driver)
+	}
+}
+
+// variantDriver returns the module that has an alias for the function under VFIO, or "".
+func (h Host) variantDriver(address string) string {
+	modalias, _ := h.read(pciDevices + address + "/modalias")
+	release, _ := h.read("/proc/sys/kernel/osrelease")
+	for line := range h.lines("/lib/modules/" + strings.TrimSpace(release) + "/modules.alias") {
+		if alias, ok := strings.CutPrefix(line, "alias vfio_"); ok {
+			pattern, module, _ := strings.Cut(alias, " ")
+			if matches, _ := path.Match(pattern, strings.TrimSpace(modalias)); matches && module != "vfio_pci" {
+				return module
+			}
+		}
+	}
+	return ""
+}
+
+var maxInstance = regexp.MustCompile(`max_instance=(\d+)`)
+
+func (h Host) parent(address string) (Parent, error) {
+	dir, p := pciDevices+address, Parent{Address: address}
+	current, err := readAs(h, dir+"/nvidia/current_vgpu_type", parseNumber)
+	if p.Typed = !errors.Is(err, fs.ErrNotExist); p.Typed {
+		if current != 0 {
+			p.VGPUs = []VGPU{{address, strconv.Itoa(int(current))}}
+		}
+		text, listErr := h.read(dir + "/nvidia/creatable_vgpu_types")
+		types := parseVGPUTypes(text)
+		for _, id := range slices.Sorted(maps.Keys(types)) {
+			p.Types = append(p.Types, Type{ID: strconv.Itoa(int(id)), Profile: naming.Profile(types[id]), Available: 1 - len(p.VGPUs)})
+		}
+		return p, cmp.Or(err, listErr)
+	}
+	dir += "/mdev_supported_types/"
+	ids, err := h.listBus(dir)
+	slices.Sort(ids)
+	for _, id := range ids {
+		// A type need not have a name or a description.
+		name, _ := h.read(dir + id + "/name")
+		description, _ := h.read(dir + id + "/description")
+		available, availableErr := h.optionalNumber(dir + id + "/available_instances")
+		mdevs, listErr := h.listBus(dir + id + "/devices")
+		err = cmp.Or(err, availableErr, listErr)
+		t := Type{ID: id, Profile: naming.Profile(cmp.Or(cleanName(name), id)), Available: available}
+		if most := maxInstance.FindStringSubmatch(description); most != nil {
+			t.Most, _ = strconv.Atoi(most[1])
+		}
+		p.Types = append(p.Types, t)
+		for _, uuid := range slices.Sorted(slices.Values(mdevs)) {
+			p.VGPUs = append(p.VGPUs, VGPU{uuid, id})
+		}
+	}
+	return p, err
+}

@@ -1,0 +1,113 @@
+package agent
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/gpuberth/gpuberth/agent/internal/layout"
+	"github.com/gpuberth/gpuberth/agent/internal/nvml"
+	"github.com/gpuberth/gpuberth/agent/internal/sysfs"
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/naming"
+)
+
+const (
+	// staleLayoutsAfter is how long after its start the agent waits for the API server, before it acts on the last known layouts.
+	staleLayoutsAfter = 10 * time.Second
+	// processesLast is how long a list of the host's processes serves a card that only waits.
+	processesLast = 5 * time.Second
+)
+
+// layouts is what the agent has only if it sets cards up.
+type layouts struct {
+	layout.Keeper
+	began time.Time
+	// cards is the host's, or nil if it is to be read again.
+	cards []sysfs.Function
+
+	processes   map[string][]sysfs.Process
+	processesAt time.Time
+}
+
+// layoutsOn returns those that select a node with these labels, by name.
+func layoutsOn(all []*v1alpha1.GPULayout, selects func(map[string]string) bool) (here []layout.Layout) {
+	for _, l := range all {
+		if selects(l.Spec.NodeSelector) {
+			here = append(here, layout.Layout{Name: l.Name, Cards: l.Spec.Cards})
+		}
+	}
+	slices.SortFunc(here, func(a, b layout.Layout) int { return strings.Compare(a.Name, b.Name) })
+	return here
+}
+
+func having(nodeLabels map[string]string) func(map[string]string) bool {
+	return func(selector map[string]string) bool {
+		return labels.SelectorFromValidatedSet(selector).Matches(labels.Set(nodeLabels))
+	}
+}
+
+// withdrawn and busy are false for every card if the agent sets none up.
+func (l *layouts) withdrawn(card string) bool { return l != nil && l.Withdrawn(card) }
+func (l *layouts) busy(card string) bool      { return l != nil && l.Busy(card) }
+
+func (l *layouts) hostChanged() {
+	if l != nil {
+		l.cards = nil
+		l.HostChanged()
+	}
+}
+
+func (l *layouts) withhold(units []*unit) {
+	for _, u := range units {
+		if l.withdrawn(u.Physical()) {
+			u.WithholdForChange()
+		}
+	}
+}
+
+// learnTypes adds NVML's lists of vGPU types, and the names that virtual functions have been seen with.
+func learnTypes(catalogs layout.Catalogs, units []*unit, report nvml.Report) {
+	for _, u := range units {
+		if u.VGPUType != 0 && u.Profile != "" {
+			catalogs.Add(u.PCIID, []sysfs.Type{{ID: strconv.Itoa(int(u.VGPUType)), Profile: u.Profile}}, false)
+		}
+		var types []sysfs.Type
+		for id, t := range report.Cards[u.ID].VGPUTypes {
+			if t.Name != "" && u.Driver == sysfs.NVIDIA {
+				types = append(types, sysfs.Type{ID: strconv.Itoa(int(id)), Profile: naming.Profile(t.Name), Most: t.Most})
+			}
+		}
+		catalogs.Add(u.PCIID, types, true)
+	}
+}
+
+// keepLayouts takes the cards one step towards their layouts. It reports whether to do so again soon.
+func (a *agent) keepLayouts(ctx context.Context, node *nodeUse, report nvml.Report) (cards []v1alpha1.Card, soon bool) {
+	l := a.layouts
+	switch {
+	case l == nil:
+		return nil, false
+	case !node.synced && time.Since(l.began) < staleLayoutsAfter:
+		return nil, true
+	case l.cards == nil && len(a.state.Layouts) > 0:
+		var err error
+		l.cards, err = a.host.Cards()
+		if a.note("Cannot list the host's cards", err); err != nil {
+			return a.shown.Cards, true
+		}
+	}
+	learnTypes(l.Memory.Catalogs, node.units, report)
+	cards, soon = l.Advance(ctx, layout.Targets(a.state.Layouts, l.cards), node)
+	// The names are lost to sysfs once a card is full.
+	for pciID, catalog := range l.Memory.Catalogs {
+		for id, t := range catalog.Types {
+			a.state.VGPUTypes[pciID+"/"+id] = t.Profile
+		}
+	}
+	return cards, soon
+}

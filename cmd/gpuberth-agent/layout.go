@@ -1,0 +1,126 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/gpuberth/gpuberth/agent"
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+)
+
+func newLayoutCommand(hostRoot *string) *cobra.Command {
+	var file, output string
+	var dryRun bool
+	var nodeLabels map[string]string
+	command := &cobra.Command{
+		Use:   "layout --dry-run -f FILE",
+		Short: "Print the steps that some GPULayouts would take on this host; needs no cluster",
+		Long: "Print the steps that some GPULayouts would take on this host. It changes nothing, and needs no cluster.\n" +
+			"So it knows of no hold, and of a VM only by its process, which it takes root to see.",
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			write, err := writerFor(output, writePlans)
+			switch {
+			case err != nil:
+				return err
+			case !dryRun:
+				return errors.New("--dry-run is required: only the daemon changes a host, since only it knows of VMs and holds")
+			case file == "":
+				return errors.New("-f is required: give a file of GPULayouts, or - for standard input")
+			}
+			layouts, err := readAll("-f", file, command.InOrStdin(), checkLayout)
+			if err != nil {
+				return err
+			} else if len(layouts) == 0 {
+				return fmt.Errorf("-f %s holds no GPULayout", file)
+			}
+			plans, err := agent.PlanLayouts(command.Context(), *hostRoot, layouts, nodeLabels)
+			if err != nil {
+				return err
+			}
+			return write(command.OutOrStdout(), plans)
+		},
+	}
+	flags := command.Flags()
+	flags.BoolVar(&dryRun, "dry-run", false, "change nothing (required)")
+	flags.StringVarP(&file, "filename", "f", "", "a YAML or JSON `file` of GPULayouts, or - for standard input (required)")
+	flags.StringToStringVar(&nodeLabels, "node-labels", nil, "this node's `labels`, as key=value,...; without them every layout applies")
+	flags.StringVarP(&output, "output", "o", "table", "the `format`: table or json")
+	return command
+}
+
+var pciAddress = regexp.MustCompile(`^(?i)[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}[.][0-7]$`)
+
+// checkLayout refuses what the CRD would.
+func checkLayout(layout *v1alpha1.GPULayout) error {
+	if len(validation.IsDNS1123Subdomain(layout.Name)) > 0 {
+		return fmt.Errorf("metadata.name is %q; it must be lower-case letters, digits, dashes and dots", layout.Name)
+	} else if len(layout.Spec.Cards) == 0 {
+		return errors.New("spec.cards needs at least one rule")
+	}
+	for i, rule := range layout.Spec.Cards {
+		field := fmt.Sprintf("spec.cards[%d]", i)
+		switch bad := slices.IndexFunc(rule.Addresses, func(address string) bool { return !pciAddress.MatchString(address) }); {
+		case len(rule.Addresses)+len(rule.PCIIDs) == 0:
+			return errors.New(field + " needs addresses or pciIDs")
+		case bad >= 0:
+			return fmt.Errorf("%s.addresses[%d] is %q; it must be a whole PCI address as lspci -D shows it, such as 0000:41:00.0", field, bad, rule.Addresses[bad])
+		case rule.Mode != v1alpha1.ModePassthrough && rule.Mode != v1alpha1.ModeVGPU:
+			return fmt.Errorf("%s.mode is %q; it must be Passthrough or VGPU", field, rule.Mode)
+		case rule.Mode == v1alpha1.ModeVGPU && strings.TrimSpace(rule.Profile) == "":
+			return errors.New(field + ": mode VGPU needs a profile")
+		case rule.Mode != v1alpha1.ModeVGPU && (rule.Profile != "" || rule.Count != nil):
+			return errors.New(field + ": profile and count need mode VGPU")
+		case rule.Count != nil && (*rule.Count < 1 || *rule.Count > 1024):
+			return fmt.Errorf("%s.count is %d; it must be from 1 to 1024, or left out for as many as fit", field, *rule.Count)
+		}
+		if err := checkPCIIDs(field, rule.PCIIDs); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// writePlans shows only the steps that would be taken now.
+func writePlans(out io.Writer, plans []agent.CardPlan) error {
+	var lines []string
+	for _, plan := range plans {
+		head := fmt.Sprintf("%s: %s, by the GPULayout %s: ", plan.Address, plan.Wanted, plan.Layout)
+		switch plan.State {
+		case v1alpha1.CardDone:
+			lines = append(lines, head+"done, no change")
+		case v1alpha1.CardChanging:
+			lines = append(lines, head+"would change")
+			for i, step := range plan.Steps {
+				lines = append(lines, fmt.Sprintf("  %d. %s", i+1, step))
+			}
+		default:
+			lines = append(lines, head+strings.ToLower(string(plan.State))+", no change", fmt.Sprintf("  %s: %s", plan.Reason, plan.Message))
+		}
+	}
+	if len(plans) == 0 {
+		lines = []string{"No layout names any of this host's cards."}
+	}
+	for _, line := range lines {
+		// Profiles and processes have whatever names somebody gave them.
+		if _, err := fmt.Fprintln(out, strings.Map(printable, line)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func printable(r rune) rune {
+	if unicode.IsPrint(r) {
+		return r
+	}
+	return unicode.ReplacementChar
+}

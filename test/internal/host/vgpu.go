@@ -1,0 +1,220 @@
+package host
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+const nvidia = "nvidia"
+
+// VGPUCard is a card under NVIDIA's vGPU driver. All its vGPUs must be of one type.
+type VGPUCard struct {
+	Function
+	// Most says how many of each type fit.
+	Most map[VGPUType]int
+	// VFs is how many virtual functions sriov-manage enables, from function 4 on. With none, the card itself hosts mdevs.
+	VFs int
+	// Typed functions take a type. Others host one mdev each.
+	Typed bool
+}
+
+type vgpuCard struct {
+	VGPUCard
+	parents []string
+	// vgpus are by UUID, or by the address of a typed function.
+	vgpus map[string]vgpu
+	// leased are the typed functions' current_vgpu_type.
+	leased map[string]*os.File
+}
+
+type vgpu struct {
+	parent string
+	VGPUType
+}
+
+func (k *Kernel) addCard(spec VGPUCard) {
+	card := &vgpuCard{VGPUCard: spec, vgpus: map[string]vgpu{}, leased: map[string]*os.File{}}
+	k.cards = append(k.cards, card)
+	if dir := k.h.PCI(spec.Function); spec.VFs > 0 {
+		k.h.Write(dir+"/sriov_totalvfs", spec.VFs)
+		k.h.Write(dir+"/sriov_numvfs", 0)
+	}
+	if spec.Driver == nvidia {
+		card.arrive(k)
+	}
+}
+
+func (c *vgpuCard) arrive(k *Kernel) {
+	if c != nil && c.VFs == 0 {
+		c.parents = []string{c.Address}
+		k.h.Link("sys/class/mdev_bus/"+c.Address, k.h.Dir(c.Address))
+		c.publish(k)
+	}
+}
+
+func (c *vgpuCard) leave(k *Kernel) {
+	if c == nil {
+		return
+	}
+	if len(c.vgpus) > 0 {
+		k.h.check(fmt.Errorf("%s lost its driver or its functions under %d vGPUs", c.Address, len(c.vgpus)))
+	}
+	for _, parent := range c.parents {
+		k.h.Delete("sys/class/mdev_bus/" + parent)
+		k.h.Delete(k.h.Dir(parent) + "/mdev_supported_types")
+	}
+	c.parents = nil
+}
+
+func (c *vgpuCard) types() []VGPUType {
+	return slices.SortedFunc(maps.Keys(c.Most), func(a, b VGPUType) int { return a.ID - b.ID })
+}
+
+func (c *vgpuCard) available(parent string, t VGPUType) int {
+	left := c.Most[t] - len(c.vgpus)
+	for _, v := range c.vgpus {
+		if v.VGPUType != t || c.VFs > 0 && v.parent == parent {
+			return 0
+		}
+	}
+	if c.VFs > 0 {
+		return min(left, 1)
+	}
+	return left
+}
+
+func (c *vgpuCard) typeDir(k *Kernel, parent string, t VGPUType) string {
+	return fmt.Sprintf("%s/mdev_supported_types/nvidia-%d", k.h.Dir(parent), t.ID)
+}
+
+// publish writes what can be created now.
+func (c *vgpuCard) publish(k *Kernel) {
+	for _, parent := range c.parents {
+		rows := []string{"ID    : vGPU Name"}
+		for _, t := range c.types() {
+			if c.available(parent, t) > 0 {
+				rows = append(rows, fmt.Sprintf("%-6d: %s", t.ID, t.Name))
+			}
+			if dir := c.typeDir(k, parent, t); !c.Typed {
+				k.h.Write(dir+"/name", t.Name)
+				k.h.Write(dir+"/description", fmt.Sprintf("num_heads=4, frl_config=60, max_instance=%d", c.Most[t]))
+				k.h.Write(dir+"/available_instances", c.available(parent, t))
+				k.pipe(dir + "/create")
+			}
+		}
+		if c.Typed {
+			k.h.Write(k.h.Dir(parent)+"/nvidia/creatable_vgpu_types", strings.Join(rows, "\n"))
+		}
+	}
+}
+
+// poll does last whatever tells a writer that its write has had effect, as the real calls are synchronous.
+func (c *vgpuCard) poll(k *Kernel) {
+	if request := "run/sriov-manage/" + c.Address; k.read(request) != "" {
+		if flag := k.read(request); k.allows("sriov-manage", flag, c.Address) {
+			c.manageVFs(k, flag == "-e")
+		}
+		k.h.Delete(request)
+	}
+	for _, parent := range c.parents {
+		if c.Typed {
+			c.pollType(k, parent)
+			continue
+		}
+		for _, t := range c.types() {
+			for _, uuid := range k.commands(c.typeDir(k, parent, t) + "/create") {
+				if c.available(parent, t) > 0 && k.allows("create", t.Name, parent) {
+					c.vgpus[uuid], k.groups = vgpu{parent, t}, k.groups+1
+					c.publish(k)
+					k.h.Write(k.h.Dir(parent)+"/"+uuid+"/remove", "")
+					k.h.mdev(uuid, parent, c.typeDir(k, parent, t), k.groups)
+				}
+			}
+		}
+	}
+	for uuid, v := range c.vgpus {
+		if !c.Typed && k.read(k.h.Dir(uuid)+"/remove") == "1" && k.allows("remove", v.Name, v.parent) {
+			delete(c.vgpus, uuid)
+			c.publish(k)
+			k.h.Delete(c.typeDir(k, v.parent, v.VGPUType) + "/devices/" + uuid)
+			k.h.Remove(uuid)
+		}
+	}
+}
+
+func (c *vgpuCard) manageVFs(k *Kernel, on bool) {
+	dir := k.h.Dir(c.Address)
+	vfs := c.parents
+	c.leave(k)
+	for i, vf := range vfs {
+		k.h.Delete(dir + "/virtfn" + strconv.Itoa(i))
+		k.h.Remove(vf)
+	}
+	for i := 0; on && i < c.VFs; i++ {
+		vf := c.Address[:len(c.Address)-1] + strconv.Itoa(4+i)
+		c.parents, k.groups = append(c.parents, vf), k.groups+1
+		k.h.VF(c.Address, Function{Address: vf, ID: c.ID, Group: k.groups, Driver: nvidia})
+		if c.Typed {
+			c.lease(k, vf)
+		} else {
+			k.h.Link("sys/class/mdev_bus/"+vf, k.h.Dir(vf))
+		}
+	}
+	k.h.Write(dir+"/sriov_numvfs", len(c.parents))
+	k.h.Write(dir+"/sriov_totalvfs", c.VFs)
+	c.publish(k)
+}
+
+// lease replaces a function's current_vgpu_type with a file that nobody can open for writing unnoticed.
+func (c *vgpuCard) lease(k *Kernel, vf string) {
+	path := k.h.Dir(vf) + "/nvidia/current_vgpu_type"
+	k.h.Write(path+".next", c.vgpus[vf].ID)
+	file, err := os.Open(filepath.Join(k.h.Root, path+".next"))
+	k.h.check(err)
+	// A child that this process is starting may still share the descriptor that wrote the file.
+	for err = unix.EAGAIN; errors.Is(err, unix.EAGAIN); {
+		_, err = unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_RDLCK)
+	}
+	k.h.check(errors.Join(err, os.Rename(file.Name(), filepath.Join(k.h.Root, path))))
+	c.leased[vf] = file
+}
+
+// pollType lets a writer write to a file that has been replaced, so that it reads back only what the driver has accepted.
+func (c *vgpuCard) pollType(k *Kernel, vf string) {
+	written := c.leased[vf]
+	if lease, _ := unix.FcntlInt(written.Fd(), unix.F_GETLEASE, 0); lease != unix.F_UNLCK {
+		return
+	}
+	defer written.Close()
+	c.lease(k, vf)
+	_, err := unix.FcntlInt(written.Fd(), unix.F_SETLEASE, unix.F_UNLCK)
+	// A lease can be had again once the writer has closed the file.
+	for err = errors.Join(err, unix.EAGAIN); errors.Is(err, unix.EAGAIN); {
+		_, err = unix.FcntlInt(written.Fd(), unix.F_SETLEASE, unix.F_RDLCK)
+	}
+	text, readErr := io.ReadAll(written)
+	k.h.check(errors.Join(err, readErr))
+
+	id, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	i := slices.IndexFunc(c.types(), func(t VGPUType) bool { return t.ID == id })
+	switch {
+	case err == nil && id == 0 && k.allows("clear", vf):
+		delete(c.vgpus, vf)
+		k.h.Delete("dev/vfio/" + k.h.target(k.h.Dir(vf)+"/iommu_group"))
+	case i >= 0 && c.available(vf, c.types()[i]) > 0 && k.allows("type", c.types()[i].Name, vf):
+		c.vgpus[vf] = vgpu{vf, c.types()[i]}
+		k.h.openGroup(k.h.Dir(vf))
+	}
+	c.publish(k)
+	k.h.check(c.leased[vf].Close())
+	c.lease(k, vf)
+}
