@@ -47,7 +47,7 @@ func nodeName(arg string) string {
 func newSuggestCommand(cluster *connection) *cobra.Command {
 	command := &cobra.Command{
 		Use:     "suggest",
-		Short:   "Print the GPUClasses that would put unmatched cards to use",
+		Short:   "Print the GPUClasses and the GPULayout that would put unmatched cards to use",
 		Example: "  kubectl gpuberth suggest | kubectl apply -f -",
 		Args:    cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
 	}
@@ -59,7 +59,7 @@ func newSuggestCommand(cluster *connection) *cobra.Command {
 		}
 		text, err := report.Manifests()
 		if output.format == "json" {
-			text, err = display.JSON(report)
+			text, err = display.JSON(report.List())
 		}
 		return errors.Join(err, output.printText(text, report.Notes))
 	})

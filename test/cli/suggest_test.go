@@ -17,7 +17,7 @@ import (
 
 func TestSuggestPutsEveryUsableCardToUse(t *testing.T) {
 	r := use(t)
-	assert.Equal(t, result{stderr: "note: nothing to suggest: no usable unit lacks a class\n"}, r.operator.run("suggest"))
+	assert.Equal(t, result{stderr: "note: no class to suggest: no usable unit lacks one\n"}, r.operator.run("suggest"))
 
 	// Beside the demo's nodes, one whose cards have audio functions and a taint.
 	r.AddNode(rig.NodeSpec{Name: "studio", Host: host.Shapes["audio-companions"]})

@@ -60,6 +60,7 @@ type exam struct {
 	classes     []*v1alpha1.GPUClass
 	namespaces  []*corev1.Namespace
 	windows     []*v1alpha1.GPUWindow
+	layouts     []*v1alpha1.GPULayout
 	budgets     []*v1alpha1.GPUBudget
 	devices     []*v1alpha1.GPUDevice
 	inventories []*v1alpha1.GPUNode
@@ -80,6 +81,7 @@ func Examine(ctx context.Context, c *live.Cluster, namespace string, tenantPrefi
 	e.checkInstallation(ctx)
 	e.checkKubeVirt()
 	e.checkNodes()
+	e.checkLayouts()
 	e.checkClasses()
 	e.checkWindows()
 	e.checkTenants()
@@ -97,6 +99,7 @@ func (e *exam) read(ctx context.Context) error {
 	r := &live.Reading{Snapshot: e.Snapshot, Cluster: e.cluster}
 	e.classes = readIfServed[v1alpha1.GPUClass](ctx, e, r, "gpuclasses")
 	e.windows = readIfServed[v1alpha1.GPUWindow](ctx, e, r, "gpuwindows")
+	e.layouts = readIfServed[v1alpha1.GPULayout](ctx, e, r, "gpulayouts")
 	e.namespaces = live.Read[corev1.Namespace](ctx, r)
 	e.budgets = readIfServed[v1alpha1.GPUBudget](ctx, e, r, "gpubudgets")
 	e.devices = readIfServed[v1alpha1.GPUDevice](ctx, e, r, "gpudevices")

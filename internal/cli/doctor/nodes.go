@@ -57,6 +57,7 @@ func (e *exam) checkNodes() {
 			e.find(Warning, "NodeNotReady", "node/"+node.Name, fmt.Sprintf("its %s cannot be had", display.Count(int(inventory.Status.Offered), "unit")),
 				"bring the node back, or delete it; `kubectl describe node "+node.Name+"` may say what happened")
 		default:
+			e.checkCards(inventory)
 			e.checkUnits(inventory)
 			e.checkOffers(inventory, node)
 			if inventory.Status.Unmatched > 0 && !live.ServedByAnother(node, e.classes) {
@@ -74,7 +75,7 @@ func (e *exam) checkUnits(inventory *v1alpha1.GPUNode) {
 	byReason := map[string][]v1alpha1.Unit{}
 	for _, u := range inventory.Status.Units {
 		// A unit that an earlier plugin's VM still has joins its class by itself.
-		if !u.Healthy && !live.Inactive(&u) && !live.Cordoned(inventory, &u) && u.Reason != "InUseElsewhere" {
+		if !u.Healthy && !live.Inactive(&u) && !live.Cordoned(inventory, &u) && u.Reason != "InUseElsewhere" && !live.Unfinished(inventory, &u) {
 			byReason[u.Reason] = append(byReason[u.Reason], u)
 		}
 	}

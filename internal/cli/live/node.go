@@ -45,3 +45,19 @@ func Allocatable(node *corev1.Node, name corev1.ResourceName) int64 {
 func ServedByAnother(node *corev1.Node, classes []*v1alpha1.GPUClass) bool {
 	return slices.ContainsFunc(classes, func(c *v1alpha1.GPUClass) bool { return c.Spec.Match == nil && Allocatable(node, c.Resource()) > 0 })
 }
+
+// Names reports whether one of a layout's rules matches the card that a unit is, whatever its node.
+func Names(layout *v1alpha1.GPULayout, u *v1alpha1.Unit) bool {
+	admits := func(list []string, text string) bool {
+		return len(list) == 0 || slices.ContainsFunc(list, func(item string) bool { return strings.EqualFold(item, text) })
+	}
+	return u.Type == v1alpha1.UnitPassthrough &&
+		slices.ContainsFunc(layout.Spec.Cards, func(rule v1alpha1.CardRule) bool { return admits(rule.Addresses, u.ID) && admits(rule.PCIIDs, u.PCIID) })
+}
+
+// Unfinished reports whether a unit's card is yet to be as its layout says. The card's state then says more than the unit's.
+func Unfinished(node *v1alpha1.GPUNode, u *v1alpha1.Unit) bool {
+	return slices.ContainsFunc(node.Status.Cards, func(card v1alpha1.Card) bool {
+		return card.State != v1alpha1.CardDone && (card.Address == u.ID || card.Address == u.Card)
+	})
+}

@@ -3,10 +3,12 @@ package nodes
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/internal/cli/display"
 )
 
@@ -58,6 +60,7 @@ func (r *Report) Draw(page *display.Page) {
 		for _, window := range node.Windows {
 			window.draw(page)
 		}
+		drawCards(page, node.Cards)
 		drawn := false
 		for _, class := range node.Classes {
 			drawn = class.draw(page, r.Wide) || drawn
@@ -80,6 +83,25 @@ func (w *Window) draw(page *display.Page) {
 		line = display.Join(line, "; preemptible VMs only")
 	}
 	page.Line(line)
+}
+
+// drawCards counts, for each layout, the cards that are done, and lists the others.
+func drawCards(page *display.Page, cards []v1alpha1.Card) {
+	byLayout := map[string][]v1alpha1.Card{}
+	for _, card := range cards {
+		byLayout[card.Layout] = append(byLayout[card.Layout], card)
+	}
+	for _, name := range slices.Sorted(maps.Keys(byLayout)) {
+		var rows []display.Row
+		for _, card := range byLayout[name] {
+			colour := map[v1alpha1.CardState]display.Colour{v1alpha1.CardFailed: display.Red, v1alpha1.CardWaiting: display.Yellow, v1alpha1.CardChanging: display.Cyan}[card.State]
+			if card.State != v1alpha1.CardDone {
+				rows = append(rows, display.Row{card.Address, card.Wanted, colour.Of(card.State), strings.TrimPrefix(card.Reason+": "+card.Message, ": ")})
+			}
+		}
+		page.Line("  layout ", name, ": ", display.Count(len(byLayout[name])-len(rows), "card"), " done")
+		page.Table("    ", rows)
+	}
 }
 
 func (c *Class) draw(page *display.Page, wide bool) (drawn bool) {

@@ -34,6 +34,8 @@ type Node struct {
 	Status string `json:"status"`
 	// Windows say when preemptible VMs may use it. With none, they always may.
 	Windows []Window `json:"windows"`
+	// Cards are those that a GPULayout names.
+	Cards []v1alpha1.Card `json:"cards,omitempty"`
 	// Classes come by name, and last, with no name, the units that have no class.
 	Classes []Class `json:"classes"`
 }
@@ -115,7 +117,7 @@ func Read(ctx context.Context, c *live.Cluster, names []string) (*Report, error)
 		if len(names) > 0 && !slices.Contains(names, name) {
 			continue
 		}
-		if node := sites[name].describe(reading.Snapshot, classes); len(node.Classes)+len(names) > 0 {
+		if node := sites[name].describe(reading.Snapshot, classes); len(node.Classes)+len(node.Cards)+len(names) > 0 {
 			report.Nodes = append(report.Nodes, node)
 		}
 	}
@@ -177,7 +179,7 @@ func (s *site) describe(snapshot *model.Snapshot, classes []*v1alpha1.GPUClass) 
 			byClass[d.Spec.ClassName] = []Unit{}
 		}
 	}
-	node := Node{Name: s.name, Status: s.status(), Windows: s.windows, Classes: []Class{}}
+	node := Node{Name: s.name, Status: s.status(), Windows: s.windows, Cards: s.inventory.Status.Cards, Classes: []Class{}}
 	for _, name := range slices.Sorted(maps.Keys(byClass)) {
 		node.Classes = append(node.Classes, s.divide(snapshot, name, byClass[name]))
 	}

@@ -2,7 +2,6 @@ package suggest
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"regexp"
 	"slices"
@@ -26,8 +25,8 @@ var (
 )
 
 func (g *group) suggestion(name string, classes []*v1alpha1.GPUClass, nodes []*corev1.Node) Suggestion {
-	s := Suggestion{APIVersion: v1alpha1.GroupVersion.String(), Kind: "GPUClass"}
-	s.Metadata.Name = name
+	var s Suggestion
+	s.APIVersion, s.Kind, s.Metadata.Name = v1alpha1.GroupVersion.String(), "GPUClass", name
 	title := []rune(display.Escape(g.title()))
 	s.Spec = v1alpha1.GPUClassSpec{DisplayName: string(title[:min(len(title), maxDisplayName)]), Mode: g.mode, Match: &v1alpha1.Match{}, Memory: g.memory()}
 	if g.profile != "" {
@@ -50,10 +49,6 @@ func (g *group) suggestion(name string, classes []*v1alpha1.GPUClass, nodes []*c
 	s.tolerate(g.nodes)
 	s.keepApart(g, classes, nodes)
 	return s
-}
-
-func (s *Suggestion) comment(format string, args ...any) {
-	s.comments = append(s.comments, fmt.Sprintf(format, args...))
 }
 
 // title is the units' name for people.

@@ -1,4 +1,4 @@
-// Package suggest writes the GPUClasses that would put unmatched, usable units to use.
+// Package suggest writes the GPUClasses and the GPULayout that would put unmatched cards to use.
 package suggest
 
 import (
@@ -18,24 +18,42 @@ import (
 	"github.com/gpuberth/gpuberth/naming"
 )
 
-// Report is a List that kubectl can apply.
+// Report is what to apply.
 type Report struct {
-	APIVersion string       `json:"apiVersion"`
-	Kind       string       `json:"kind"`
-	Items      []Suggestion `json:"items"`
-	Notes      []string     `json:"-"`
+	Items []Suggestion
+	// Layout may be nil.
+	Layout *Manifest[v1alpha1.GPULayoutSpec]
+	Notes  []string
 }
 
-// Suggestion is a GPUClass's manifest.
-type Suggestion struct {
+// Manifest is an object, with comments to go above it.
+type Manifest[T any] struct {
 	APIVersion string `json:"apiVersion"`
 	Kind       string `json:"kind"`
 	Metadata   struct {
 		Name string `json:"name"`
 	} `json:"metadata"`
-	Spec v1alpha1.GPUClassSpec `json:"spec"`
+	Spec T `json:"spec"`
 
 	comments []string
+}
+
+// Suggestion is a GPUClass's manifest.
+type Suggestion struct {
+	Manifest[v1alpha1.GPUClassSpec]
+}
+
+func (m *Manifest[T]) comment(format string, args ...any) {
+	m.comments = append(m.comments, fmt.Sprintf(format, args...))
+}
+
+func (m *Manifest[T]) document() (string, error) {
+	var comments display.Page
+	for _, comment := range m.comments {
+		comments.Line("# ", comment)
+	}
+	manifest, err := display.YAML(m)
+	return comments.String() + manifest, err
 }
 
 // kind is what makes units interchangeable. Two cards of one name can differ in memory, so PCI IDs are never merged.
@@ -66,14 +84,17 @@ func Read(ctx context.Context, c *live.Cluster) (*Report, error) {
 	classes, classesErr := live.List[v1alpha1.GPUClass](ctx, c)
 	inventories, inventoriesErr := live.List[v1alpha1.GPUNode](ctx, c)
 	nodes, nodesErr := live.List[corev1.Node](ctx, c)
-	if err := cmp.Or(classesErr, inventoriesErr, nodesErr); err != nil {
+	layouts, layoutsErr := live.List[v1alpha1.GPULayout](ctx, c)
+	if err := cmp.Or(classesErr, inventoriesErr, nodesErr, layoutsErr); err != nil {
 		return nil, err
 	}
-	return propose(classes, inventories, nodes), nil
+	report := propose(classes, inventories, nodes)
+	report.proposeLayout(layouts, inventories, nodes)
+	return report, nil
 }
 
 func propose(classes []*v1alpha1.GPUClass, inventories []*v1alpha1.GPUNode, nodes []*corev1.Node) *Report {
-	report := &Report{APIVersion: "v1", Kind: "List", Items: []Suggestion{}}
+	report := &Report{}
 	groups := report.gather(classes, inventories, nodes)
 	for i, name := range chooseNames(groups, classes) {
 		report.Items = append(report.Items, groups[i].suggestion(name, classes, nodes))
@@ -83,7 +104,7 @@ func propose(classes []*v1alpha1.GPUClass, inventories []*v1alpha1.GPUNode, node
 	case len(inventories) == 0:
 		report.Notes = append(report.Notes, "nothing to suggest: no node reports a GPU; the agents may still be starting, or `kubectl gpuberth doctor` may say why")
 	case len(groups) == 0:
-		report.Notes = append(report.Notes, "nothing to suggest: no usable unit lacks a class")
+		report.Notes = append(report.Notes, "no class to suggest: no usable unit lacks one")
 	}
 	return report
 }
@@ -137,19 +158,37 @@ func matches(c *v1alpha1.GPUClass, u *v1alpha1.Unit) bool {
 	return c.Spec.Match != nil && c.Spec.Mode == kindOf(u).mode && admits(c.Spec.Match.PCIIDs, u.PCIID) && admits(c.Spec.Match.Profiles, u.Profile)
 }
 
-// Manifests returns the classes as YAML documents, each below its comments.
+type documenter interface{ document() (string, error) }
+
+func (r *Report) all() []documenter {
+	all := []documenter{}
+	for i := range r.Items {
+		all = append(all, &r.Items[i])
+	}
+	if r.Layout != nil {
+		all = append(all, r.Layout)
+	}
+	return all
+}
+
+// List returns them as one object that kubectl can apply.
+func (r *Report) List() any {
+	return struct {
+		APIVersion string       `json:"apiVersion"`
+		Kind       string       `json:"kind"`
+		Items      []documenter `json:"items"`
+	}{"v1", "List", r.all()}
+}
+
+// Manifests returns them as YAML documents, each below its comments.
 func (r *Report) Manifests() (string, error) {
-	documents := make([]string, len(r.Items))
-	for i, item := range r.Items {
-		manifest, err := display.YAML(item)
+	var documents []string
+	for _, item := range r.all() {
+		document, err := item.document()
 		if err != nil {
 			return "", err
 		}
-		var comments display.Page
-		for _, comment := range item.comments {
-			comments.Line("# ", comment)
-		}
-		documents[i] = comments.String() + manifest
+		documents = append(documents, document)
 	}
 	return strings.Join(documents, "---\n"), nil
 }

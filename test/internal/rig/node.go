@@ -32,6 +32,8 @@ type NodeSpec struct {
 	Host host.Shape
 	// Labels are added to a real node's usual ones.
 	Labels map[string]string
+	// AgentFlags follow the rig's.
+	AgentFlags []string
 }
 
 var standardNodes = []NodeSpec{
@@ -56,6 +58,7 @@ type Node struct {
 	rig     *Rig
 	metrics netip.AddrPort
 	labels  map[string]string
+	flags   []string
 	// uid is that of the Node which the agent's token is bound to.
 	uid    types.UID
 	cutOff bool
@@ -77,7 +80,7 @@ func (r *Rig) Nodes() []*Node {
 
 func (r *Rig) addNode(ctx context.Context, spec NodeSpec) (_ *Node, err error) {
 	n := &Node{
-		Name: spec.Name, KubeletDir: r.path(spec.Name), rig: r,
+		Name: spec.Name, KubeletDir: r.path(spec.Name), rig: r, flags: spec.AgentFlags,
 		Agent: &Daemon{Log: r.path("log", "agent-"+spec.Name+".log"), program: filepath.Join(r.programs, AgentName)},
 		labels: labels.Merge(labels.Merge(virt.NodeLabels, spec.Labels), labels.Set{
 			corev1.LabelHostname: spec.Name, corev1.LabelOSStable: "linux", corev1.LabelArchStable: "amd64",
@@ -125,8 +128,10 @@ func (n *Node) StartAgent(ctx context.Context) error {
 	if err := errors.Join(cluster.WriteKubeconfig(kubeconfig, account), os.MkdirAll(state, 0o700)); err != nil {
 		return err
 	}
-	return n.Agent.start("--host-root", n.Host.Root, "--kubelet-dir", n.KubeletDir, "--state-dir", state,
-		"--node-name", n.Name, "--kubeconfig", kubeconfig, "--metrics-bind-address", n.metrics.String())
+	return n.Agent.start(append([]string{
+		"--host-root", n.Host.Root, "--kubelet-dir", n.KubeletDir, "--state-dir", state,
+		"--node-name", n.Name, "--kubeconfig", kubeconfig, "--metrics-bind-address", n.metrics.String(),
+	}, n.flags...)...)
 }
 
 // Metrics returns the agent's metrics, as text.

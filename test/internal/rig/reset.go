@@ -33,6 +33,7 @@ var transient = []schema.GroupVersionKind{
 	v1alpha1.GroupVersion.WithKind("GPUDevice"),
 	v1alpha1.GroupVersion.WithKind("GPUBudget"),
 	v1alpha1.GroupVersion.WithKind("GPUWindow"),
+	v1alpha1.GroupVersion.WithKind("GPULayout"),
 	corev1.SchemeGroupVersion.WithKind("ResourceQuota"),
 	corev1.SchemeGroupVersion.WithKind("PersistentVolumeClaim"),
 	corev1.SchemeGroupVersion.WithKind("PersistentVolume"),
