@@ -32,6 +32,8 @@ type Action struct {
 	GracePeriod *int64
 	// Reason is set on a Delete that evicts a VMI.
 	Reason Reason
+	// Preemptible is set on an Update that lifts the gate of such a VM's pod.
+	Preemptible bool
 
 	settled bool
 }

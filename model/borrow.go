@@ -14,7 +14,7 @@ import (
 
 // borrows reports whether a demand is a preemptible VM's.
 func (dm *demand) borrows() bool {
-	return dm.pod != nil && dm.pod.vmi != nil && dm.pod.vmi.preemptible()
+	return dm.pod != nil && dm.pod.preemptible()
 }
 
 // chooseSpare returns a node where a preemptible VM can run without taking anything from anyone.

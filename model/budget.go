@@ -61,6 +61,9 @@ func (s *Snapshot) checkOrders(namespace string, orders []order, terms premise) 
 			if refusal.Reason == OverBudget && terms.replaces > 0 {
 				refusal.Message += fmt.Sprintf(" (the %d that this would replace are not counted)", terms.replaces)
 			}
+			if refusal.Reason == OverBudget && len(terms.without) > 0 && s.ledger.subtrees[refusal.Namespace].has(owed) {
+				refusal.Message += " (preemptible VMs are not counted, as they would give way)"
+			}
 			return refusal.of(o.class, o.count)
 		}
 		terms.claims = append(terms.claims, claim{item{charged, o.class}, namespace, o.count})

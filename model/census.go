@@ -16,8 +16,8 @@ type Census struct {
 	Classes map[string]ClassCensus
 	// Windows says which are open.
 	Windows map[string]bool
-	// Starts are the pods that wait, and Orders the tenants' Pending devices and all idle Lost ones.
-	Starts, Orders map[Reason]Waiting
+	// Starts are the pods that wait, but for preemptible VMs', which are Borrows. Orders are the tenants' Pending devices and all idle Lost ones.
+	Starts, Borrows, Orders map[Reason]Waiting
 }
 
 // Holding is one namespace's units of one class in one state: attached, held, borrowed, lost, pending or raw.
@@ -40,7 +40,7 @@ type Waiting struct {
 func (s *Snapshot) Census() Census {
 	census := Census{
 		Units: map[Holding]int64{}, Classes: map[string]ClassCensus{}, Windows: map[string]bool{},
-		Starts: map[Reason]Waiting{}, Orders: map[Reason]Waiting{},
+		Starts: map[Reason]Waiting{}, Borrows: map[Reason]Waiting{}, Orders: map[Reason]Waiting{},
 	}
 	for name, c := range s.classes {
 		census.Classes[name] = s.classCensus(c)
@@ -63,7 +63,11 @@ func (s *Snapshot) Census() Census {
 	for _, p := range s.pods {
 		s.countRaw(census.Units, p.claims)
 		if p.obj != nil && p.refusal != nil && p.obj.DeletionTimestamp == nil {
-			countWaiting(census.Starts, p.refusal, p.obj.CreationTimestamp.Time)
+			into := census.Starts
+			if p.preemptible() {
+				into = census.Borrows
+			}
+			countWaiting(into, p.refusal, p.obj.CreationTimestamp.Time)
 		}
 	}
 	return census

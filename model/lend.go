@@ -127,12 +127,12 @@ func (s *Snapshot) share(nodeName string) {
 	}
 }
 
-// sharedClaims pairs a node's borrowers, and some that would join them, with its lenders: the closest kin first.
+// sharedClaims pairs a node's borrowers, and some that would join them, with its lenders: the closest kin first, then the narrowest loan.
 // A lender whose VM waits at the gate is still one, as its units and its borrowers' are still the same ones.
 func (s *Snapshot) sharedClaims(nodeName string, joining []*device, absent func(*device) bool) []claim {
 	var lenders []*device
 	borrowers := slices.Clone(joining)
-	for _, d := range oldestFirst(s.devicesOn[nodeName]) {
+	for d := range s.devicesOn[nodeName] {
 		switch at, occupies := d.placementOn(nodeName); {
 		case !occupies || absent(d):
 		case at.borrowed:
@@ -168,6 +168,7 @@ type kinship struct {
 	borrower, lender *device
 	ancestor         string
 	depth            int
+	reach            int // the lower, the fewer may borrow from this lender
 }
 
 func (s *Snapshot) kinships(borrowers, lenders []*device) []kinship {
@@ -177,12 +178,15 @@ func (s *Snapshot) kinships(borrowers, lenders []*device) []kinship {
 		for _, borrower := range borrowers {
 			patrons := s.patrons(borrower.key.Namespace)
 			at := slices.IndexFunc(above, func(namespace string) bool { return slices.Contains(patrons, namespace) })
-			if at >= 0 && borrower.className() == lender.className() && slices.Contains(patrons, s.lendTo(lender)) {
-				found = append(found, kinship{borrower, lender, above[at], len(above) - at})
+			if to := slices.Index(patrons, s.lendTo(lender)); at >= 0 && to >= 0 && borrower.className() == lender.className() {
+				found = append(found, kinship{borrower, lender, above[at], len(above) - at, to - len(patrons)})
 			}
 		}
 	}
-	slices.SortStableFunc(found, func(a, b kinship) int { return cmp.Compare(b.depth, a.depth) })
+	// The order must not depend on which of them are bound yet.
+	slices.SortFunc(found, func(a, b kinship) int {
+		return cmp.Or(cmp.Compare(b.depth, a.depth), cmp.Compare(a.reach, b.reach), byKey(a.borrower.key, b.borrower.key), byKey(a.lender.key, b.lender.key))
+	})
 	return found
 }
 

@@ -212,3 +212,15 @@ func TestALenderThatMovesLendsOnOneNode(t *testing.T) {
 	w.settle()
 	assert.Equal(t, states{"owner-gpu-0": "Bound n2", "a-gpu-0": "Attached n1 NodeCordoned", "b-gpu-0": "Attached n2", "order": "Pending OverBudget"}, w.devices())
 }
+
+func TestTheNarrowestLoanIsPairedFirst(t *testing.T) {
+	w := newWorld(t)
+	w.node("n1", 2)
+	w.budget(acme, "b", total(2))
+	w.device(acme, "a-wide", "h100", 1, lendingTo(acme))
+	w.device(acme, "b-narrow", "h100", 1, lendingTo("tenant-acme-dev"))
+	w.borrower("tenant-acme-dev/first", 1)
+	w.borrower("tenant-acme-ops/second", 1)
+	assert.Equal(t, "n1", w.nodeOf("tenant-acme-ops/second"))
+	assert.Equal(t, int64(2), w.used(acme))
+}

@@ -26,7 +26,7 @@ func (c *cycle) pin(p *pod, nodeName string, tolerations []corev1.Toleration) {
 		requireNode(after, nodeName)
 	}
 	p.refusal = nil
-	c.send(&p.flight, &Action{Verb: Update, Before: p.obj, After: after, Subject: podSubject(p)})
+	c.send(&p.flight, &Action{Verb: Update, Before: p.obj, After: after, Subject: podSubject(p), Preemptible: p.preemptible()})
 	if p.vmi != nil {
 		c.share(nodeName) // What it lent is no longer anybody else's.
 	}

@@ -55,6 +55,10 @@ func (p *pod) launched() bool {
 	return !p.gated || p.doing(Update)
 }
 
+func (p *pod) preemptible() bool {
+	return p.vmi != nil && p.vmi.preemptible()
+}
+
 func (p *pod) vmiUID() types.UID {
 	if p.vmi == nil {
 		return ""

@@ -136,6 +136,7 @@ func TestAnOwnerLendsItsGPUsAndTakesThemBack(t *testing.T) {
 	c.stopLingering(pod)
 	assert.ElementsMatch(t, rig.Addresses(vmi), rig.Addresses(c.runs(owner, "gpu-1", 8)))
 	c.waits(borrower, "NoCapacity", "free or lent")
+	c.metric(`gpuberth_waiting{kind="borrow",reason="NoCapacity"} 1`)
 
 	c.StopVM(owner)
 	c.runs(borrower, "gpu-1", 8)

@@ -120,7 +120,11 @@ func observe(action *model.Action) {
 	waited := time.Since(action.Object().GetCreationTimestamp().Time).Seconds()
 	switch after := action.After.(type) {
 	case *corev1.Pod:
-		metrics.Waited.WithLabelValues(metrics.Start).Observe(waited)
+		kind := metrics.Start
+		if action.Preemptible {
+			kind = metrics.Borrow
+		}
+		metrics.Waited.WithLabelValues(kind).Observe(waited)
 	case *v1alpha1.GPUDevice:
 		before, _ := action.Before.(*v1alpha1.GPUDevice)
 		if before != nil && before.Status.BoundAt == nil && after.Status.BoundAt != nil && after.Labels[naming.TemplateLabel] == "" {

@@ -14,8 +14,9 @@ import (
 
 // The kinds of waiting.
 const (
-	Start = "start"
-	Order = "order"
+	Start  = "start"
+	Borrow = "borrow"
+	Order  = "order"
 )
 
 var (
@@ -24,7 +25,7 @@ var (
 	// Waited is observed when a pod's gate is lifted, or a tenant's device first binds.
 	Waited = factory.NewHistogramVec(prometheus.HistogramOpts{
 		Name:    "gpuberth_wait_seconds",
-		Help:    "Time from a pod's creation until its gate was lifted (kind start), or from a GPUDevice's until it bound (kind order). Creation is known to the second.",
+		Help:    "Time from a pod's creation until its gate was lifted (kind start, or borrow for a preemptible VM), or from a GPUDevice's until it bound (kind order). Creation is known to the second.",
 		Buckets: []float64{2, 5, 10, 30, 60, 180, 600, 1800, 3600, 4 * 3600, 24 * 3600},
 	}, []string{"kind"})
 
@@ -56,7 +57,7 @@ var (
 	lent        = gauge("gpuberth_class_lent_units", "Those of them that preemptible VMs are using.", "class")
 	open        = gauge("gpuberth_window_open", "1 if a GPUWindow's condition Open is true.", "window")
 	ready       = gauge("gpuberth_class_ready", "1 if a class's condition Ready is true.", "class")
-	waiting     = gauge("gpuberth_waiting", "Pods (kind start) and GPUDevices (kind order) that wait, by reason.", "kind", "reason")
+	waiting     = gauge("gpuberth_waiting", "Pods (kind start, or borrow for a preemptible VM) and GPUDevices (kind order) that wait, by reason.", "kind", "reason")
 	longest     = gauge("gpuberth_longest_wait_seconds", "How long the oldest of those has waited.", "kind", "reason")
 
 	gauges = register()
@@ -75,6 +76,7 @@ func register() *collector {
 	c := &collector{}
 	metrics.Registry.MustRegister(c)
 	Waited.WithLabelValues(Start)
+	Waited.WithLabelValues(Borrow)
 	Waited.WithLabelValues(Order)
 	Evictions.WithLabelValues(string(model.Reclaimed))
 	Evictions.WithLabelValues(string(model.WindowClosed))
@@ -116,7 +118,7 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 	for name, isOpen := range census.Windows {
 		set(open, oneIf(isOpen), name)
 	}
-	for kind, byReason := range map[string]map[model.Reason]model.Waiting{Start: census.Starts, Order: census.Orders} {
+	for kind, byReason := range map[string]map[model.Reason]model.Waiting{Start: census.Starts, Borrow: census.Borrows, Order: census.Orders} {
 		for reason, those := range byReason {
 			set(waiting, float64(those.Count), kind, string(reason))
 			set(longest, time.Since(those.Since).Seconds(), kind, string(reason))
