@@ -172,9 +172,15 @@ func (s *Snapshot) CheckVM(obj *virtv1.VirtualMachine) *Refusal {
 	return refusal
 }
 
+// maxWaiting is how many devices of its own a tenant may have Pending in one namespace.
+const maxWaiting = 1000
+
 // CheckDevice judges a tenant's new device. It is refused if it breaks a budget
 // or lacks a grant. One that lacks only capacity or its class is admitted, and waits.
 func (s *Snapshot) CheckDevice(obj *v1alpha1.GPUDevice) (refusal *Refusal, admitted bool) {
+	if len(s.pendingIn[obj.Namespace]) >= maxWaiting {
+		return refuse(TooManyOrders, "namespace %s has %d Pending GPUDevices, which is the most that one may have; delete some, or wait until they have bound", obj.Namespace, maxWaiting), false
+	}
 	d := &device{class: s.classes[obj.Spec.ClassName], count: countOf(obj)}
 	if refusal := s.CheckOrder(obj.Namespace, obj.Spec.ClassName, d.count); refusal != nil {
 		if refusal.Reason == OverBudget && s.checkOrders(obj.Namespace, []order{{obj.Spec.ClassName, d.count}}, guaranteed(premise{})) == nil {

@@ -212,6 +212,7 @@ func (s *Snapshot) forget(d *device) {
 		d.seen, d.want, d.template = placement{phase: v1alpha1.PhasePending}, nil, false
 	})
 	delete(s.devices, d.key)
+	s.pendingIn.Remove(d.key.Namespace, d)
 	delete(s.byUID, d.obj.UID)
 	s.queue.reset(task{orderDevice, d.key})
 	s.queue.reset(task{rebindDevice, d.key})
@@ -248,8 +249,10 @@ func (s *Snapshot) change(d *device, alter func()) {
 			with(old, s.touch)
 		}
 	}
-	if d.template {
+	if s.pendingIn.Remove(d.key.Namespace, d); d.template {
 		s.templates.Add(d.ownerKey(), d)
+	} else if !d.target().counted() {
+		s.pendingIn.Add(d.key.Namespace, d)
 	}
 	for _, at := range d.placements() {
 		if at.node != "" {

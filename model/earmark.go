@@ -66,12 +66,16 @@ func (c *cycle) earmarkForStart(p *pod, dm *demand) {
 		c.dropEarmarks(b.holders)
 		return
 	}
+	misfits := false
 	// The node's VMs must end anyway, so the pod is held against the node's total.
 	b.from, b.fits = p.vmi.created.Add(c.options.EarmarkAfter), func(n *node) bool {
-		return c.cluster.Check(p.obj, p.facts, c.tolerationsFor(dm.units("")), c.usesGPUs).Misfit(n.Node) == ""
+		fits := c.cluster.Check(p.obj, p.facts, c.tolerationsFor(dm.units("")), c.usesGPUs).Misfit(n.Node) == ""
+		misfits = misfits || !fits
+		return fits
 	}
-	c.parkForFit(p, dm)
-	c.earmark(b)
+	if c.earmark(b); misfits {
+		c.parkForFit(p, dm)
+	}
 }
 
 func pendingTemplates(dm *demand) []*device {
@@ -113,7 +117,7 @@ func (c *cycle) earmark(b bid) {
 	path, _ := c.tree.Path(namespace)
 	for _, at := range path {
 		if len(c.budgets[at]) > 0 && b.holders[0].seen.node == "" {
-			c.park(blocker{onTenant, at})
+			c.park(blocker{onUse, at})
 		}
 	}
 }
@@ -121,9 +125,7 @@ func (c *cycle) earmark(b bid) {
 // nearest returns the node with the smallest shortfall that its VMs could free, or nil.
 func (c *cycle) nearest(b bid) *node {
 	units, from := b.units(""), b.holders[0].class.pool
-	for resource := range units {
-		c.park(blocker{onFreeable, string(resource)})
-	}
+	c.standOrPark(onFreeable, b.demand)
 	nodes := []*node{c.nodes[b.node]}
 	if b.node == "" {
 		nodes = from.nodes(func(in bucket) bool { return in.freeable >= units[from.resource] })

@@ -170,8 +170,9 @@ func (s *Snapshot) candidates(dm *demand) iter.Seq[*node] {
 // parkForUnits waits for whatever could give a demand its units.
 func (c *cycle) parkForUnits(dm *demand) {
 	for resource := range dm.units("") {
-		c.park(blocker{onUnits, string(resource)}, blocker{onFewerUnits, string(resource)})
+		c.park(blocker{onRecount, string(resource)})
 	}
+	c.standOrPark(onUnits, dm)
 	for _, name := range dm.prefer {
 		c.park(blocker{onNode, name})
 	}

@@ -26,9 +26,9 @@ type Plan struct {
 // cycle is one call to Plan.
 type cycle struct {
 	*Snapshot
-	now  time.Time
-	task task
-	plan Plan
+	now    time.Time
+	ticket ticket // of the running task
+	plan   Plan
 }
 
 // Plan decides what to bind, move, release and evict. Its decisions take their units at once.
@@ -46,8 +46,12 @@ func (s *Snapshot) Plan(now time.Time) Plan {
 			c.plan.Wake = now
 			return c.plan
 		}
-		c.task = s.queue.pop()
+		var lines []*line
+		c.ticket, lines = s.queue.pop()
 		c.run()
+		for _, l := range lines {
+			s.callNext(l)
+		}
 	}
 	if timers := s.queue.timers.items; len(timers) > 0 {
 		c.plan.Wake = timers[0].at
@@ -74,8 +78,8 @@ func (s *Snapshot) activate() {
 }
 
 func (c *cycle) run() {
-	k := c.task.key
-	switch c.task.step {
+	k := c.ticket.key
+	switch c.ticket.step {
 	case releaseDevice:
 		with(c.devices[k], c.release)
 	case repairNode:
@@ -114,13 +118,13 @@ func with[T any](entry *T, do func(*T)) {
 
 // park makes the running task wait for any of the blockers, or a change of the classes.
 func (c *cycle) park(blockers ...blocker) {
-	c.queue.park(c.task, blockers...)
+	c.queue.park(c.ticket.task, blockers...)
 }
 
 // waitUntil runs the task again at a time, and reports whether that is still ahead.
 func (c *cycle) waitUntil(at time.Time) bool {
 	if at.After(c.now) {
-		c.queue.wakeAt(c.task, at)
+		c.queue.wakeAt(c.ticket.task, at)
 	}
 	return at.After(c.now)
 }

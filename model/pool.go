@@ -192,7 +192,6 @@ func (s *Snapshot) poolChanged(p *pool, grew bool) {
 	}
 	if grew {
 		s.queue.signal(blocker{onUnits, string(p.resource)})
-	} else {
-		s.queue.signal(blocker{onFewerUnits, string(p.resource)})
 	}
+	s.queue.signal(blocker{onRecount, string(p.resource)})
 }

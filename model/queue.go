@@ -3,6 +3,8 @@ package model
 import (
 	"cmp"
 	"container/heap"
+	"maps"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -46,34 +48,44 @@ type blocker struct {
 type blockerKind int
 
 const (
-	onUnits      blockerKind = iota // units of a resource came free
-	onFewerUnits                    // some were taken, which changes only the numbers in a message
-	onSpare                         // there may be more of them to borrow
-	onFreeable                      // there may be a node to earmark for them
-	onEarmarks                      // a namespace's earmark ended
-	onRoom                          // a pod left a node that has a resource
-	onNode                          // a node, or what is booked on it, changed
-	onTopology                      // any node or namespace changed, or a pod with anti-affinity left
-	onPods                          // a pod of a namespace ("": of any) came or went
-	onVolumes                       // any claim, volume or storage class changed
-	onTenant                        // use changed in a namespace's subtree
-	onTerms                         // a namespace's budgets, quotas or parent changed
+	onUnits    blockerKind = iota // units of a resource came free
+	onRecount                     // their number changed, which is worth only a new message
+	onSpare                       // there may be more of them to borrow
+	onFreeable                    // there may be a node to earmark for them
+	onEarmarks                    // a namespace's earmark ended
+	onRoom                        // a pod left a node that has a resource
+	onNode                        // a node, or what is booked on it, changed
+	onTopology                    // any node or namespace changed, or a pod with anti-affinity left
+	onPods                        // a pod of a namespace ("": of any) came or went
+	onVolumes                     // any claim, volume or storage class changed
+	onTenant                      // use changed in a namespace's subtree
+	onUse                         // likewise, where that is worth only a new message, or can wait
+	onTerms                       // a namespace's budgets, quotas or parent changed
 )
 
-// recountAfter is how stale the count of free units in a message may be. Without
-// it, every start and stop in the cluster would cost a write for each waiting order.
-const recountAfter = 5 * time.Second
+// The numbers in a message are brought up to date so long after they change, and twenty messages a
+// second. Otherwise every start and stop in the cluster would cost a write for each waiting order.
+const (
+	recountAfter = 5 * time.Second
+	recountEvery = 50 * time.Millisecond
+)
 
 type queue struct {
 	// active is false until the first Plan, so a replica that only serves admission keeps no queue.
 	active  bool
-	ready   ordered[ticket]
+	ready   ordered[*ticket]
 	queued  sets.Set[task]
 	parked  index.Index[blocker, task]
 	blocked map[task][]blocker
 	signals []blocker
 	timers  ordered[timer]
 	due     map[task]time.Time // a timer that is not here is stale
+	// nextRecount is when the next would be due, if they were evenly spaced.
+	nextRecount time.Time
+
+	lines  map[blocker]map[want]*line
+	places map[task][]place
+	called map[task][]*line // the lines that have woken a queued task
 }
 
 // ticket is a task's place in the queue.
@@ -84,6 +96,16 @@ type ticket struct {
 	who  key
 }
 
+func byService(a, b *ticket) int {
+	if a.rank != b.rank {
+		return cmp.Compare(a.rank, b.rank)
+	}
+	if order := a.age.Compare(b.age); order != 0 {
+		return order
+	}
+	return cmp.Or(byKey(a.who, b.who), cmp.Compare(a.step, b.step), byKey(a.key, b.key))
+}
+
 type timer struct {
 	task
 	at time.Time
@@ -91,9 +113,10 @@ type timer struct {
 
 func newQueue() queue {
 	return queue{
-		ready: ordered[ticket]{compare: func(a, b ticket) int {
-			return cmp.Or(cmp.Compare(a.rank, b.rank), a.age.Compare(b.age), byKey(a.who, b.who), cmp.Compare(a.step, b.step), byKey(a.key, b.key))
-		}},
+		ready:   ordered[*ticket]{compare: byService},
+		lines:   map[blocker]map[want]*line{},
+		places:  map[task][]place{},
+		called:  map[task][]*line{},
 		queued:  sets.Set[task]{},
 		parked:  index.Index[blocker, task]{},
 		blocked: map[task][]blocker{},
@@ -103,17 +126,22 @@ func newQueue() queue {
 }
 
 func (s *Snapshot) enqueue(st step, k key) {
-	t := ticket{task: task{st, k}, rank: st, who: k}
-	if !s.queue.active || s.queue.queued.Has(t.task) {
+	if !s.queue.active || s.queue.queued.Has(task{st, k}) {
 		return
 	}
-	if st == orderDevice {
+	t := &ticket{task: task{st, k}, rank: st, who: k}
+	var p *pod
+	switch st {
+	case orderDevice:
 		t.rank = startPod
+		fallthrough
+	case rebindDevice:
+		with(s.devices[k], func(d *device) { t.age = d.obj.CreationTimestamp.Time })
+	case startPod:
+		p = s.pods[k]
+	default:
 	}
-	if d := s.devices[k]; d != nil && (st == orderDevice || st == rebindDevice) {
-		t.age = d.obj.CreationTimestamp.Time
-	}
-	if p := s.pods[k]; p != nil && p.obj != nil && st == startPod {
+	if p != nil && p.obj != nil {
 		t.age = p.obj.CreationTimestamp.Time
 		if p.vmi != nil {
 			if !p.vmi.exists && p.gated {
@@ -136,7 +164,7 @@ func (s *Snapshot) wakeAll() {
 }
 
 func (q *queue) signal(b blocker) {
-	if len(q.parked[b]) > 0 {
+	if len(q.parked[b])+len(q.lines[b]) > 0 {
 		q.signals = append(q.signals, b)
 	}
 }
@@ -160,6 +188,7 @@ func (q *queue) reset(t task) {
 	for _, b := range q.blocked[t] {
 		q.parked.Remove(b, t)
 	}
+	q.leaveLines(t)
 	delete(q.blocked, t)
 	delete(q.due, t)
 }
@@ -168,14 +197,17 @@ func (q *queue) reset(t task) {
 func (s *Snapshot) wake(now time.Time) {
 	q := &s.queue
 	for _, b := range q.signals {
+		if b.kind == onRecount || b.kind == onUse {
+			q.recount(b, now)
+			continue
+		}
 		for t := range q.parked[b] {
-			if b.kind == onFewerUnits {
-				q.parked.Remove(b, t)
-				q.wakeAt(t, now.Add(recountAfter))
-				continue
-			}
 			q.reset(t)
 			s.enqueue(t.step, t.key)
+		}
+		for _, l := range q.lines[b] {
+			l.woken = nil
+			s.callNext(l)
 		}
 	}
 	q.signals = q.signals[:0]
@@ -193,12 +225,27 @@ func (s *Snapshot) wake(now time.Time) {
 	}
 }
 
-func (q *queue) pop() task {
-	t := q.ready.items[0].task
+// recount gives each task that is parked on a blocker its turn.
+func (q *queue) recount(b blocker, now time.Time) {
+	for _, t := range slices.SortedFunc(maps.Keys(q.parked[b]), func(x, y task) int { return cmp.Or(byKey(x.key, y.key), cmp.Compare(x.step, y.step)) }) {
+		q.parked.Remove(b, t)
+		at := later(now.Add(recountAfter), q.nextRecount.Add(-time.Second)) // A second's worth may go at once.
+		if due, set := q.due[t]; !set || due.After(at) {
+			q.wakeAt(t, at)
+			q.nextRecount = later(at, q.nextRecount).Add(recountEvery)
+		}
+	}
+}
+
+// pop also returns the lines whose next task is to be called once this one has run.
+func (q *queue) pop() (ticket, []*line) {
+	t := *q.ready.items[0]
 	heap.Pop(&q.ready)
-	q.queued.Delete(t)
-	q.reset(t)
-	return t
+	q.queued.Delete(t.task)
+	q.reset(t.task)
+	lines := q.called[t.task]
+	delete(q.called, t.task)
+	return t, lines
 }
 
 // ordered is a heap with its least item first.

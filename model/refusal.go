@@ -16,6 +16,8 @@ const (
 	NoCapacity    Reason = "NoCapacity"
 	// ClassNotReady lasts from a class's creation until pods on its resource name are being gated.
 	ClassNotReady Reason = "ClassNotReady"
+	// TooManyOrders refuses a device in a namespace where maxWaiting are Pending.
+	TooManyOrders Reason = "TooManyOrders"
 	// InvalidRequest is for what could not work in any cluster.
 	InvalidRequest Reason = "InvalidRequest"
 )

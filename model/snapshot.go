@@ -59,6 +59,7 @@ type Snapshot struct {
 	borrowedOn index.Index[string, *device] // by node
 	shares     map[string][]claim           // likewise: the units that are both lent and borrowed
 	earmarks   index.Index[string, *device] // by namespace
+	pendingIn  index.Index[string, *device] // likewise, and no template devices
 
 	pods        map[key]*pod
 	vmis        map[types.UID]*vmi
@@ -103,6 +104,7 @@ func New(options Options) *Snapshot {
 		borrowedOn:  index.Index[string, *device]{},
 		shares:      map[string][]claim{},
 		earmarks:    index.Index[string, *device]{},
+		pendingIn:   index.Index[string, *device]{},
 		reclaimers:  sets.Set[*pod]{},
 		vmisInGroup: index.Index[key, *vmi]{},
 		vmsInGroup:  index.Index[key, *vm]{},

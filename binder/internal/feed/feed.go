@@ -30,7 +30,7 @@ type Feed struct {
 // New returns a feed that has not started.
 func New(c client.WithWatch, into *state.State) *Feed {
 	watch := func(obj client.Object, list client.ObjectList) *watcher {
-		return &watcher{client: c, state: into, obj: obj, list: list}
+		return &watcher{client: c, state: into, obj: obj, list: list, names: map[client.ObjectKey]uint32{}}
 	}
 	pods := watch(&corev1.Pod{}, &corev1.PodList{})
 	pods.fieldSelector = "status.phase!=Succeeded,status.phase!=Failed"

@@ -6,7 +6,7 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 )
 
-// trim drops the bulk that the model never reads, so that a whole list of a large cluster fits in memory.
+// trim drops the bulk that the model never reads, since it keeps some objects whole.
 func trim(item any) {
 	if obj, ok := item.(metav1.Object); ok {
 		obj.SetManagedFields(nil)

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"sync"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -24,7 +24,10 @@ type watcher struct {
 	list          client.ObjectList
 	fieldSelector string
 
-	names      sets.Set[client.ObjectKey]
+	// names has the number of the last list that had each, or after which it came.
+	names      map[client.ObjectKey]uint32
+	lists      uint32
+	loading    sync.Mutex
 	listed     chan struct{}
 	markListed func()
 	stop       func()
@@ -42,16 +45,12 @@ func (w *watcher) restart(ctx context.Context, running *sync.WaitGroup) {
 		cancel()
 		<-stopped
 	}
-	reflector := cache.NewReflectorWithOptions(&cache.ListWatch{
-		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			options.ResourceVersion = "" // The default, "0", may be answered from a stale cache.
-			list := fresh(w.list)
-			return list, w.client.List(ctx, list, w.listOptions(options))
-		},
+	reflector := cache.NewReflectorWithOptions(pagedListWatch{&cache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) { return w.load(ctx) },
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 			return w.client.Watch(ctx, fresh(w.list), w.listOptions(options))
 		},
-	}, w.obj, w, cache.ReflectorOptions{Name: fmt.Sprintf("%T", w.obj)})
+	}}, w.obj, w, cache.ReflectorOptions{Name: fmt.Sprintf("%T", w.obj)})
 	running.Go(func() {
 		defer close(stopped)
 		reflector.RunWithContext(ctx)
@@ -67,11 +66,35 @@ func (w *watcher) listOptions(options metav1.ListOptions) *client.ListOptions {
 	return &client.ListOptions{Raw: &options, Limit: options.Limit, Continue: options.Continue}
 }
 
-// Transformer trims objects while the reflector is still gathering a list.
-func (*watcher) Transformer() cache.TransformFunc {
-	return func(item any) (any, error) {
-		trim(item)
-		return item, nil
+// pagedListWatch keeps the reflector from streaming a list, all of which it would gather before it handed any over.
+type pagedListWatch struct{ *cache.ListWatch }
+
+func (pagedListWatch) IsWatchListSemanticsUnSupported() bool { return true }
+
+// load feeds a consistent list into the snapshot a page at a time, so that a large cluster is never in memory whole.
+// It returns an empty list, with the version from which to watch.
+func (w *watcher) load(ctx context.Context) (runtime.Object, error) {
+	const pageSize = 500
+	// The reflector abandons a list when it is stopped, and the next must not start beside that.
+	w.loading.Lock()
+	defer w.loading.Unlock()
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	w.lists++
+	for options := (metav1.ListOptions{Limit: pageSize}); ; {
+		page := fresh(w.list)
+		if err := w.client.List(ctx, page, w.listOptions(options)); err != nil {
+			return nil, err
+		}
+		if err := meta.EachListItemWithAlloc(page, func(item runtime.Object) error { return w.Add(item) }); err != nil {
+			return nil, err
+		}
+		if options.Continue = page.GetContinue(); options.Continue == "" {
+			empty := fresh(w.list)
+			empty.SetResourceVersion(page.GetResourceVersion())
+			return empty, nil
+		}
 	}
 }
 
@@ -81,7 +104,7 @@ func (w *watcher) Add(item any) error {
 		return fmt.Errorf("the watch on %T delivered a %T", w.obj, item)
 	}
 	trim(obj)
-	w.names.Insert(client.ObjectKeyFromObject(obj))
+	w.names[client.ObjectKeyFromObject(obj)] = w.lists
 	w.state.Update(func(s *model.Snapshot) { s.Set(obj) })
 	return nil
 }
@@ -95,24 +118,23 @@ func (w *watcher) Delete(item any) error {
 	if !ok {
 		return fmt.Errorf("the watch on %T delivered a %T", w.obj, item)
 	}
-	w.names.Delete(client.ObjectKeyFromObject(obj))
+	delete(w.names, client.ObjectKeyFromObject(obj))
 	w.state.Update(func(s *model.Snapshot) { s.Delete(obj) })
 	return nil
 }
 
-func (w *watcher) Replace(items []any, _ string) error {
-	before := w.names
-	w.names = make(sets.Set[client.ObjectKey], len(items))
-	for _, item := range items {
-		if err := w.Add(item); err != nil {
-			return err
+// Replace ends a list. What that did not have has gone.
+func (w *watcher) Replace([]any, string) error {
+	for name, list := range w.names {
+		if list == w.lists {
+			continue
 		}
-	}
-	for name := range before.Difference(w.names) {
 		gone := fresh(w.obj)
 		gone.SetNamespace(name.Namespace)
 		gone.SetName(name.Name)
-		w.state.Update(func(s *model.Snapshot) { s.Delete(gone) })
+		if err := w.Delete(gone); err != nil {
+			return err
+		}
 	}
 	w.markListed()
 	return nil

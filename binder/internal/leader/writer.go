@@ -43,7 +43,10 @@ type writer struct {
 
 func newWriter(c client.Client, s *state.State, lease *Lease, recorder record.EventRecorder) *writer {
 	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[*model.Action](50*time.Millisecond, 10*time.Second)
-	return &writer{c, s, lease, recorder, workqueue.NewTypedRateLimitingQueueWithConfig(backoff, workqueue.TypedRateLimitingQueueConfig[*model.Action]{Name: "writes"})}
+	const name = "writes"
+	fair := workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[*model.Action]{Name: name, Queue: &turns{}})
+	delaying := workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[*model.Action]{Name: name, Queue: fair})
+	return &writer{c, s, lease, recorder, workqueue.NewTypedRateLimitingQueueWithConfig(backoff, workqueue.TypedRateLimitingQueueConfig[*model.Action]{DelayingQueue: delaying})}
 }
 
 func (w *writer) run(ctx context.Context) {

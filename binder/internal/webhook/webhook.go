@@ -73,7 +73,7 @@ func (w webhooks) ask(ctx context.Context, question func(*model.Snapshot) *model
 	var refusal *model.Refusal
 	_ = wait.PollUntilContextTimeout(ctx, askEvery, secondChance, true, func(context.Context) (bool, error) {
 		w.state.Read(func(s *model.Snapshot) { refusal = question(s) })
-		return refusal == nil || refusal.Reason == model.InvalidRequest, nil
+		return refusal == nil || refusal.Reason == model.InvalidRequest || refusal.Reason == model.TooManyOrders, nil
 	})
 	return refusal
 }

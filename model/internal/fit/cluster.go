@@ -24,6 +24,7 @@ type Cluster struct {
 	namespaces map[string]labels.Set
 
 	requested   map[string]Resources // by node
+	common      map[int64]Resources  // requests that pods can share, by their sum
 	onNode      index.Index[string, *Pod]
 	inNamespace index.Index[string, *Pod]
 	repelling   index.Index[string, *Pod] // by the namespaces that their anti-affinity covers
@@ -41,6 +42,7 @@ func NewCluster() *Cluster {
 		nodes:          map[string]*Node{},
 		namespaces:     map[string]labels.Set{},
 		requested:      map[string]Resources{},
+		common:         map[int64]Resources{},
 		onNode:         index.Index[string, *Pod]{},
 		inNamespace:    index.Index[string, *Pod]{},
 		repelling:      index.Index[string, *Pod]{},
@@ -98,7 +100,7 @@ func (c *Cluster) Requested(node string) Resources {
 
 // Seat counts a pod as being on a node.
 func (c *Cluster) Seat(pod *Pod, node string) {
-	pod.node = node
+	pod.node, pod.Requests = node, c.intern(pod.Requests)
 	if c.requested[node] == nil {
 		c.requested[node] = Resources{}
 	}

@@ -5,7 +5,6 @@ import (
 	"reflect"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	resourcehelper "k8s.io/component-helpers/resource"
 	"k8s.io/component-helpers/storage/ephemeral"
@@ -14,12 +13,13 @@ import (
 
 // Pod is what a pod means to its neighbours.
 type Pod struct {
+	// Requests may be shared with other pods, and must not be modified.
 	Requests Resources
 	// Owner is for the caller to set and read.
 	Owner types.UID
 
 	namespace    string
-	labels       labels.Set
+	labels       packedLabels
 	terminating  bool
 	ports        []hostPort
 	antiAffinity []term
@@ -32,7 +32,7 @@ func NewPod(obj *corev1.Pod) *Pod {
 	pod := &Pod{
 		Requests:    resourcesOf(resourcehelper.PodRequests(obj, resourcehelper.PodResourcesOptions{UseStatusResources: true})),
 		namespace:   obj.Namespace,
-		labels:      obj.Labels,
+		labels:      pack(obj.Labels),
 		terminating: obj.DeletionTimestamp != nil,
 		ports:       hostPorts(obj),
 	}

@@ -40,7 +40,7 @@ func (k *Check) spreadOf(obj *corev1.Pod) []spread {
 func (k *Check) count(constraint *corev1.TopologySpreadConstraint, all []corev1.TopologySpreadConstraint) spread {
 	selector := selectorOf(constraint.LabelSelector)
 	for _, key := range constraint.MatchLabelKeys {
-		if value, ok := k.pod.labels[key]; ok {
+		if value, ok := k.pod.labels.Lookup(key); ok {
 			same, _ := labels.SelectorFromValidatedSet(labels.Set{key: value}).Requirements()
 			selector = selector.Add(same...)
 		}

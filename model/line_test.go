@@ -1,0 +1,88 @@
+package model_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/model"
+)
+
+func TestAReleaseIsWrittenOnlyToTheOrdersThatItLetsIn(t *testing.T) {
+	for reason, limit := range map[string]func(*world){
+		"NoCapacity": func(w *world) { w.node("n1", 3) },
+		"OverBudget": func(w *world) { w.node("n1", 8); w.budget(acme, "b", total(3)) },
+	} {
+		w := newWorld(t, noEarmarks)
+		limit(w)
+		w.device(acme, "first", "h100", 3)
+		for i := range 300 {
+			w.device(acme, fmt.Sprintf("order-%03d", i), "h100", 2-i%2)
+		}
+		w.after(time.Hour)
+		written := func(d time.Duration) (names []string) {
+			w.now = w.now.Add(d)
+			for _, action := range w.Plan(w.now).Actions {
+				if w.store.Apply(action, w.now); action.Subject.Kind == "GPUDevice" {
+					names = append(names, action.Object().GetName())
+				}
+			}
+			return names
+		}
+		w.store.Remove(w.getDevice("first"))
+		assert.Equal(t, []string{"order-000", "order-001"}, written(0), reason)
+
+		w.store.Remove(w.getDevice("order-000"))
+		w.store.Remove(w.getDevice("order-001"))
+		assert.Equal(t, []string{"order-002", "order-003"}, written(0), reason)
+		assert.Equal(t, "Pending "+reason, w.devices()["order-299"])
+	}
+}
+
+func TestStaleNumbersAreMendedTwentyASecond(t *testing.T) {
+	w := newWorld(t, noEarmarks)
+	w.node("n1", 8)
+	w.device(acme, "held", "h100", 1)
+	for i := range 100 {
+		w.device(acme, fmt.Sprint("order-", i), "h100", 8)
+	}
+	w.after(time.Hour)
+	w.device(acme, "small", "h100", 1)
+	current := func() (count int) {
+		for i := range 100 {
+			if strings.Contains(whyNot(w.getDevice(fmt.Sprint("order-", i)).Status.Conditions), "6 free in all") {
+				count++
+			}
+		}
+		return count
+	}
+	w.after(6 * time.Second)
+	assert.Equal(t, 41, current())
+	w.after(4 * time.Second)
+	assert.Equal(t, 100, current())
+}
+
+func TestANamespaceHasAtMostAThousandOrdersWaiting(t *testing.T) {
+	w := newWorld(t)
+	check := func(namespace string) (*model.Refusal, bool) {
+		return w.CheckDevice(&v1alpha1.GPUDevice{ObjectMeta: w.meta(namespace, "more"), Spec: v1alpha1.GPUDeviceSpec{ClassName: "h100"}})
+	}
+	for i := range 1000 {
+		w.device(acme, fmt.Sprint("order-", i), "h100", 1)
+	}
+	refusal, admitted := check(acme)
+	require.False(t, admitted)
+	assert.Equal(t, "TooManyOrders: namespace tenant-acme has 1000 Pending GPUDevices, which is the most that one may have; delete some, or wait until they have bound", refusal.String())
+	_, admitted = check("tenant-acme-dev")
+	assert.True(t, admitted)
+
+	w.node("n1", 1)
+	w.settle()
+	_, admitted = check(acme)
+	assert.True(t, admitted)
+}
