@@ -4,6 +4,7 @@ package budget
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -71,7 +72,7 @@ func Read(ctx context.Context, c *live.Cluster, options Options) (*Report, error
 	settings, known := c.Settings(ctx, options.TenantPrefix)
 	reading := &live.Reading{Snapshot: model.New(settings.Options), Cluster: c}
 	stored := live.Read[v1alpha1.GPUClass](ctx, reading)
-	live.Read[corev1.Namespace](ctx, reading)
+	namespaces := live.Read[corev1.Namespace](ctx, reading)
 	budgets := live.Read[v1alpha1.GPUBudget](ctx, reading)
 	live.ReadVMs(ctx, reading)
 	devices := live.Read[v1alpha1.GPUDevice](ctx, reading)
@@ -80,6 +81,13 @@ func Read(ctx context.Context, c *live.Cluster, options Options) (*Report, error
 		return readOwn(ctx, c, options.Namespace)
 	} else if reading.Err != nil {
 		return nil, reading.Err
+	}
+	// An ancestor is in the tree even if it does not exist.
+	if options.Narrow && !slices.ContainsFunc(namespaces, func(namespace *corev1.Namespace) bool {
+		path, _ := reading.TenantPath(namespace.Name)
+		return namespace.Name == options.Namespace || slices.Contains(path, options.Namespace)
+	}) {
+		return nil, fmt.Errorf("there is no namespace %q, and none is below it; leave out -n to see the whole tree", options.Namespace)
 	}
 
 	shown, budgetsIn := sets.Set[string]{}, map[string][]*v1alpha1.GPUBudget{}
@@ -127,7 +135,7 @@ func place(s *model.Snapshot, namespace string, budgets []*v1alpha1.GPUBudget, s
 func readOwn(ctx context.Context, c *live.Cluster, namespace string) (*Report, error) {
 	budgets, err := live.List[v1alpha1.GPUBudget](ctx, c, client.InNamespace(namespace))
 	if err != nil {
-		return nil, err
+		return nil, live.NotYours(err)
 	}
 	offered, err := classes.Read(ctx, c, namespace)
 	if err != nil {

@@ -11,6 +11,7 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 	virtv1 "kubevirt.io/api/core/v1"
@@ -79,6 +80,8 @@ func (e *exam) checkWebhooks(ctx context.Context, home string, validating bool) 
 				"see `kubectl -n %s get pods,endpointslices`, and check that firewalls and network policies let the API server reach the binder's pods on port 9443; "+
 					"if the error is about a certificate, see the binder's log", home))
 			return false
+		case apierrors.IsNotFound(verdict.Err):
+			return e.looked("the webhooks", fmt.Errorf("%w; give -n a namespace in which to make dry runs", verdict.Err))
 		case e.looked("the webhooks", verdict.Err) && verdict.Refusal == nil:
 			e.find(Error, "WebhookNotCalled", object, "a dry run in namespace "+e.namespace+" went past it unanswered, so its rules, selectors or failure policy have been changed", reinstall)
 		}

@@ -10,6 +10,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
@@ -89,6 +90,14 @@ func List[T any, P object[T]](ctx context.Context, c *Cluster, options ...client
 func explain(err error) error {
 	if meta.IsNoMatchError(err) {
 		return fmt.Errorf("%w; are KubeVirt and gpuberth installed in this cluster?", err)
+	}
+	return err
+}
+
+// NotYours adds the way out to a refusal to read a namespace: most often, the context names none.
+func NotYours(err error) error {
+	if apierrors.IsForbidden(err) {
+		return fmt.Errorf("%w; name a namespace of yours with -n", err)
 	}
 	return err
 }

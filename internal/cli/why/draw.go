@@ -27,7 +27,11 @@ var lookFurther = map[model.Reason]string{
 	model.ClassNotReady:    seeDoctor,
 	live.BinderUnavailable: seeDoctor,
 	undecided:              "That takes a moment. If it lasts, the binder may have no leader. " + seeDoctor,
+	notScheduled:           "If it is meant to have GPUs, check its deviceName: a class's is gpuberth.io/CLASS. " + seeClasses,
 }
+
+// mendedByAnEdit are the waits that a change to the VM can end. A VMI keeps the spec that it was made with.
+var mendedByAnEdit = []model.Reason{model.NoCapacity, model.OverBudget, model.NoFit, model.WindowClosed, notScheduled}
 
 func (q *inquiry) advise() {
 	_, known := lookFurther[q.Reason]
@@ -40,6 +44,9 @@ func (q *inquiry) advise() {
 	}
 	if known {
 		q.Next = append(q.Next, lookFurther[q.Reason])
+	}
+	if q.State == Waiting && q.restart != "" && slices.Contains(mendedByAnEdit, q.Reason) {
+		q.Next = append(q.Next, "If you change what the VM asks for, start it afresh: "+q.restart)
 	}
 }
 

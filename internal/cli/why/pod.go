@@ -30,7 +30,7 @@ func (q *inquiry) withPod(ctx context.Context, pod *corev1.Pod, s start) error {
 	case pin != "":
 		return q.pinned(ctx, pod, s, pin)
 	default:
-		q.is(Waiting, because("NotScheduled", "the pod %s is not at gpuberth's gate, so it is the scheduler's alone to place: %s",
+		q.is(Waiting, because(notScheduled, "the pod %s is not at gpuberth's gate, so it is the scheduler's alone to place: %s",
 			pod.Name, cmp.Or(schedulerSays(pod), "that has not looked at it yet")))
 	}
 	return nil

@@ -20,6 +20,7 @@ func (q *inquiry) vm(ctx context.Context, vm *virtv1.VirtualMachine) error {
 		return err
 	}
 	if vmi != nil && metav1.IsControlledBy(vmi, vm) {
+		q.restart = restartCommand(vm)
 		return q.vmi(ctx, vmi)
 	}
 	q.show(q.templatesOf(vm.UID)...)
@@ -76,6 +77,15 @@ func (q *inquiry) stopped(f forecast) {
 	default:
 		q.fine(Stopped, "a start now would get its GPUs, if a node that has them suits the rest of it; others may take them first")
 	}
+}
+
+// restartCommand needs virtctl only where KubeVirt would not replace a deleted VMI.
+func restartCommand(vm *virtv1.VirtualMachine) string {
+	verb := "virtctl restart"
+	if strategy, _ := vm.RunStrategy(); strategy == virtv1.RunStrategyAlways || strategy == virtv1.RunStrategyOnce {
+		verb = "kubectl delete vmi"
+	}
+	return verb + " " + vm.Name + " -n " + vm.Namespace
 }
 
 // shouldRun reports whether KubeVirt wants a VMI for a VM that has none.

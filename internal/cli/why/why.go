@@ -44,6 +44,8 @@ const (
 	undecided model.Reason = "Undecided"
 	// backingOff is for a VM that only KubeVirt's timer holds up.
 	backingOff model.Reason = "BackingOff"
+	// notScheduled is for a pod that asks for no class.
+	notScheduled model.Reason = "NotScheduled"
 )
 
 // Answer is about one object.
@@ -84,6 +86,8 @@ type inquiry struct {
 	cluster *live.Cluster
 	// devices are all of the namespace's.
 	devices []*v1alpha1.GPUDevice
+	// restart is the command that gives the VM a new VMI, if it has one now.
+	restart string
 }
 
 var errAbsent = errors.New("no such object")
@@ -92,7 +96,7 @@ var errAbsent = errors.New("no such object")
 func Explain(ctx context.Context, c *live.Cluster, namespace string, target Target) (*Answer, error) {
 	devices, err := live.List[v1alpha1.GPUDevice](ctx, c, client.InNamespace(namespace))
 	if err != nil {
-		return nil, err
+		return nil, live.NotYours(err)
 	}
 	what := "VM, VMI, GPUDevice or pod"
 	for _, kind := range target.kinds {
