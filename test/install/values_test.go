@@ -27,6 +27,9 @@ func TestMistakenValuesAreRefusedByName(t *testing.T) {
 		"binder.lossgrace=5m":                  "lossgrace",
 		"binder.lossGrace=5":                   "/binder/lossGrace",
 		"binder.startGrace=1d":                 "/binder/startGrace",
+		"binder.scheduleGrace=500ms":           "/binder/scheduleGrace",
+		"binder.earmarkFor=0s":                 "/binder/earmarkFor",
+		"agent.layoutStepTimeout=0m":           "/agent/layoutStepTimeout",
 		"binder.replicas=0":                    "/binder/replicas",
 		"binder.tenantPrefix=Tenant_":          "/binder/tenantPrefix",
 		"binder.resources.request.cpu=1":       "request",
@@ -47,6 +50,14 @@ func TestMistakenValuesAreRefusedByName(t *testing.T) {
 			_, complaint, _ := strings.Cut(err.Error(), "schema")
 			assert.Contains(t, complaint, named)
 		})
+	}
+}
+
+func TestDurationsAreTakenAsPeopleWriteThem(t *testing.T) {
+	for _, duration := range []string{"1s", "90s", "10m", "1h0m0s", "0h30m", "0.5h", "1.5m", "1500ms"} {
+		manifest, err := template(t, "--set", "binder.earmarkAfter=0s,binder.earmarkFor="+duration)
+		require.NoError(t, err)
+		assert.Contains(t, manifest, "--earmark-for="+duration)
 	}
 }
 
