@@ -42,7 +42,7 @@ var (
 func haveEverythingHappen(t *testing.T, r *rig.Test) {
 	const ns = "tenant-acme"
 	running, waiting, stuck := rig.VM(ns, "running", rig.Class("h100", 8)), rig.VM(ns, "waiting", rig.Class("h100", 9)), rig.VM(ns, "stuck", rig.Class("h100", 1))
-	r.Create(running, waiting, rig.Device(ns, "held", "h100", 2))
+	r.Create(running, waiting, rig.Device(ns, "held", "h100", 2), rig.VM(ns, "borrower", rig.Class("h100", 9), rig.Preemptible()))
 	r.Running(running)
 	r.DeviceSays(ns, "waiting-gpu-0", "NoCapacity")
 	require.ErrorContains(t, r.Client.Create(t.Context(), rig.VMI(ns, "refused", rig.Class("none", 1))), "ClassNotFound")

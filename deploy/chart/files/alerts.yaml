@@ -34,12 +34,12 @@ groups:
       summary: The API server keeps refusing the binder's writes.
       description: A quota or another admission webhook may be refusing {{ $labels.kind }} objects. Run "kubectl get events -A --field-selector reason=WriteFailed", and read the leader's log.
 
-  # The reasons left out are a tenant's own affair, or meant, or have the next alert.
+  # The reasons left out are a tenant's own affair, or have the next alert. Preemptible VMs, of the kind borrow, are meant to wait.
   - alert: GpuberthVMWaiting
-    expr: max by (reason) (gpuberth_longest_wait_seconds{kind="start", reason!~"OverBudget|NotEntitled|DeviceInUse|DeviceNotFound|WindowClosed|Reclaiming"}) > 15 * 60
+    expr: max by (reason) (gpuberth_longest_wait_seconds{kind="start", reason!~"OverBudget|NotEntitled|DeviceInUse|DeviceNotFound|Reclaiming"}) > 15 * 60
     labels: {severity: warning}
     annotations:
-      summary: A VM has waited for GPUs for more than 15 minutes.
+      summary: A guaranteed VM has waited for GPUs for more than 15 minutes.
       description: The reason is {{ $labels.reason }}. Find the VM with "kubectl get gpudevices -A -o wide", then run "kubectl gpuberth why vm/NAME" for the way out.
 
   # The longest wait will not do: it counts from the pod's creation, whatever that first waited for.

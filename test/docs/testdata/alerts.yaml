@@ -16,7 +16,10 @@ tests:
   - {series: 'gpuberth_longest_wait_seconds{kind="start", reason="OverBudget"}', values: 0+60x60}
   - {series: 'gpuberth_longest_wait_seconds{kind="order", reason="NoCapacity"}', values: 0+60x60}
   - {series: 'gpuberth_longest_wait_seconds{kind="start", reason="NoCapacity"}', values: 0+60x10 stale}
-  - {series: 'gpuberth_longest_wait_seconds{kind="start", reason="WindowClosed"}', values: 0+60x60}
+  # Preemptible VMs wait for hours.
+  - {series: 'gpuberth_longest_wait_seconds{kind="borrow", reason="WindowClosed"}', values: 0+60x60}
+  - {series: 'gpuberth_longest_wait_seconds{kind="borrow", reason="NoCapacity"}', values: 0+60x60}
+  - {series: 'gpuberth_waiting{kind="borrow", reason="Reclaiming"}', values: 1x60}
   # One reclaim follows another, and then a last one takes its whole grace.
   - {series: 'gpuberth_waiting{kind="start", reason="Reclaiming"}', values: 1x43 stale}
   - {series: 'gpuberth_longest_wait_seconds{kind="start", reason="Reclaiming"}', values: 3600x43 stale}
