@@ -33,6 +33,7 @@ type Cluster struct {
 	claims         map[types.NamespacedName]*corev1.PersistentVolumeClaim
 	volumes        map[string]*corev1.PersistentVolume
 	unbound        index.Index[string, *corev1.PersistentVolume] // by storage class
+	waiting        index.Index[string, types.NamespacedName]     // the claims with no volume, likewise
 	storageClasses map[string]*storagev1.StorageClass
 }
 
@@ -50,6 +51,7 @@ func NewCluster() *Cluster {
 		claims:         map[types.NamespacedName]*corev1.PersistentVolumeClaim{},
 		volumes:        map[string]*corev1.PersistentVolume{},
 		unbound:        index.Index[string, *corev1.PersistentVolume]{},
+		waiting:        index.Index[string, types.NamespacedName]{},
 		storageClasses: map[string]*storagev1.StorageClass{},
 	}
 }

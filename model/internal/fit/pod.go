@@ -24,6 +24,7 @@ type Pod struct {
 	ports        []hostPort
 	antiAffinity []term
 	claims       []types.NamespacedName
+	turn         *turn // nil if it has no claims
 	node         string
 }
 
@@ -47,6 +48,9 @@ func NewPod(obj *corev1.Pod) *Pod {
 		case volume.Ephemeral != nil:
 			pod.claims = append(pod.claims, types.NamespacedName{Namespace: obj.Namespace, Name: ephemeral.VolumeClaimName(obj, volume)})
 		}
+	}
+	if pod.HasClaims() {
+		pod.turn = &turn{ptr.Deref(obj.Spec.Priority, 0), obj.CreationTimestamp.Unix(), obj.Name}
 	}
 	return pod
 }

@@ -3,7 +3,6 @@ package fit
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -16,7 +15,13 @@ import (
 
 // SetClaim records a claim, or with nil that it has gone.
 func (c *Cluster) SetClaim(key types.NamespacedName, claim *corev1.PersistentVolumeClaim) {
+	if old := c.claims[key]; old != nil {
+		c.waiting.Remove(volumehelper.GetPersistentVolumeClaimClass(old), key)
+	}
 	setOrDelete(c.claims, key, claim)
+	if claim != nil && claim.Spec.VolumeName == "" {
+		c.waiting.Add(volumehelper.GetPersistentVolumeClaimClass(claim), key)
+	}
 }
 
 // SetStorageClass records a storage class, or with nil that it has gone.
@@ -47,12 +52,15 @@ func setOrDelete[K comparable, V any](into map[K]*V, key K, value *V) {
 type volumes struct {
 	blocked string // why no node will do
 	bound   []*corev1.PersistentVolume
-	delayed []*corev1.PersistentVolumeClaim       // they wait for their first consumer
-	choices map[string][]*corev1.PersistentVolume // by storage class, filled on demand
+	delayed []*corev1.PersistentVolumeClaim // they wait for their first consumer
+	forecast
 }
 
 func (c *Cluster) volumesOf(pod *Pod) volumes {
-	v := volumes{delayed: c.delayedClaims(pod), choices: map[string][]*corev1.PersistentVolume{}}
+	v := volumes{delayed: c.delayedClaims(pod)}
+	if len(v.delayed) > 0 {
+		v.forecast = c.forecastFor(v.delayed)
+	}
 	for _, key := range pod.claims {
 		var why string
 		switch claim := c.claims[key]; {
@@ -112,25 +120,19 @@ func (k *Check) volumeMisfit(node *Node) string {
 	if len(k.volumes.delayed) == 0 {
 		return ""
 	}
-
-	// The pods already pinned here will take their volumes first.
-	var earlier []*corev1.PersistentVolumeClaim
-	for other := range k.cluster.onNode[node.Object.Name] {
-		earlier = append(earlier, k.cluster.delayedClaims(other)...)
-	}
-	slices.SortFunc(earlier, bySize)
 	taken := map[string]*corev1.PersistentVolume{}
-	for _, claim := range slices.Compact(earlier) {
-		if !slices.Contains(k.volumes.delayed, claim) {
-			k.takeVolume(claim, node, taken)
-		}
-	}
 	for _, claim := range k.volumes.delayed {
-		if selected, ok := claim.Annotations[volumehelper.AnnSelectedNode]; ok {
+		if volume := k.volumes.given[claim]; volume != nil {
+			if !reaches(node, volume) {
+				return fmt.Sprintf("the volume %s is out of reach", volume.Name)
+			}
+		} else if selected := k.volumes.madeOn(claim); selected != "" {
 			if selected != node.Object.Name {
 				return fmt.Sprintf("the volume for claim %s is being made on another node", claim.Name)
 			}
-		} else if !k.takeVolume(claim, node, taken) && !k.cluster.provisions(claim, node) {
+		} else if volume := k.volumes.match(claim, node, taken); volume != nil {
+			taken[volume.Name] = volume
+		} else if !k.cluster.provisions(claim, node) {
 			return fmt.Sprintf("no volume for claim %s can be found or made there", claim.Name)
 		}
 	}
@@ -145,22 +147,6 @@ func (c *Cluster) OutOfReach(key types.NamespacedName, node *Node) bool {
 
 func reaches(node *Node, volume *corev1.PersistentVolume) bool {
 	return volumehelper.CheckNodeAffinity(volume, node.Object.Labels) == nil && inZone(volume, node)
-}
-
-// takeVolume finds an existing volume for a claim on a node, and adds it to those taken.
-func (k *Check) takeVolume(claim *corev1.PersistentVolumeClaim, node *Node, taken map[string]*corev1.PersistentVolume) bool {
-	class := volumehelper.GetPersistentVolumeClaimClass(claim)
-	if _, ok := k.volumes.choices[class]; !ok {
-		k.volumes.choices[class] = slices.SortedFunc(maps.Keys(k.cluster.unbound[class]), func(a, b *corev1.PersistentVolume) int {
-			return cmp.Compare(a.Name, b.Name)
-		})
-	}
-	volume, err := volumehelper.FindMatchingVolume(claim, k.volumes.choices[class], node.Object, taken, true, true)
-	if err != nil || volume == nil {
-		return false
-	}
-	taken[volume.Name] = volume
-	return true
 }
 
 func (c *Cluster) provisions(claim *corev1.PersistentVolumeClaim, node *Node) bool {

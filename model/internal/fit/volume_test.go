@@ -69,3 +69,21 @@ func TestAReadWriteOncePodClaimHasOneUser(t *testing.T) {
 	c.Seat(NewPod(pod), "b1")
 	assert.Empty(t, accepting(c, pod))
 }
+
+func TestAPinnedPodHasFirstCallOnAVolumeThatOtherNodesReach(t *testing.T) {
+	c := withStorage()
+	c.SetVolume("roaming", parse[corev1.PersistentVolume]("{metadata: {name: roaming}, status: {phase: Available}, spec: {storageClassName: local, capacity: {storage: 20Gi}}}"))
+	second := claiming(c, "second", "spec: {storageClassName: local, resources: {requests: {storage: 5Gi}}}")
+	assert.Equal(t, "a1 a2 b1", accepting(c, second))
+	c.Seat(NewPod(claiming(c, "first", "spec: {storageClassName: local}")), "b1")
+	assert.Equal(t, "a1", accepting(c, second))
+}
+
+func TestAnUnboundClaimFollowsThePodThatWasPinnedFirst(t *testing.T) {
+	for _, class := range []string{"local", "anywhere"} {
+		c := withStorage()
+		pod := claiming(c, "shared", "spec: {storageClassName: "+class+"}")
+		c.Seat(NewPod(pod), "a2")
+		assert.Equal(t, "a2", accepting(c, pod), class)
+	}
+}
