@@ -144,6 +144,7 @@ func TestWhatTheSchedulerAccepts(t *testing.T) {
 			for _, other := range others {
 				cluster.Unseat(other)
 			}
+			clear(cluster.common) // It is bounded, and is meant to outlive the pods.
 			assert.Equal(t, threeNodes(), cluster)
 		})
 	}
