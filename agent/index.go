@@ -81,7 +81,8 @@ func (x index) find(resource, id string) *unit {
 	if unitID, ok := x.aliases[resource][id]; ok && x.byID[unitID] != nil {
 		return x.byID[unitID]
 	}
-	id = strings.ToLower(id)
+	// NVIDIA's plugin numbers the time slices of a card after its UUID.
+	id, _, _ = strings.Cut(strings.ToLower(id), "::")
 	if u := cmp.Or(x.byID[id], x.byOtherID[id]); u != nil || x.counters[resource] {
 		return u
 	}

@@ -87,7 +87,7 @@ func learnTypes(catalogs layout.Catalogs, units []*unit, report nvml.Report) {
 }
 
 // keepLayouts takes the cards one step towards their layouts. It reports whether to do so again soon.
-func (a *agent) keepLayouts(ctx context.Context, node *nodeUse, report nvml.Report) (cards []v1alpha1.Card, soon bool) {
+func (a *agent) keepLayouts(ctx context.Context, node *nodeUse) (cards []v1alpha1.Card, soon bool) {
 	l := a.layouts
 	switch {
 	case l == nil:
@@ -101,7 +101,7 @@ func (a *agent) keepLayouts(ctx context.Context, node *nodeUse, report nvml.Repo
 			return a.shown.Cards, true
 		}
 	}
-	learnTypes(l.Memory.Catalogs, node.units, report)
+	learnTypes(l.Memory.Catalogs, node.units, node.report)
 	cards, soon = l.Advance(ctx, layout.Targets(a.state.Layouts, l.cards), node)
 	// The names are lost to sysfs once a card is full.
 	for pciID, catalog := range l.Memory.Catalogs {

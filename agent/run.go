@@ -194,7 +194,7 @@ func (a *agent) reconcile(ctx context.Context, due due) (waiting bool) {
 	unheard := err == nil && a.checkHeard(view, units, now)
 
 	// 6. A card is changed only on what kubelet has been told, and has said, by now.
-	cards, changing := a.keepLayouts(ctx, &nodeUse{agent: a, units: units, kubelet: &h, devices: facts.Devices, synced: synced}, report)
+	cards, changing := a.keepLayouts(ctx, &nodeUse{agent: a, units: units, kubelet: &h, devices: facts.Devices, report: report, synced: synced})
 
 	// 7. The GPUNode is written only from classes that are current.
 	a.show(units, cards, synced)

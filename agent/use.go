@@ -19,6 +19,7 @@ type nodeUse struct {
 	units   []*unit
 	kubelet *handover
 	devices []*v1alpha1.GPUDevice
+	report  nvml.Report
 	synced  bool
 	looked  bool // at the host's processes
 }
@@ -26,9 +27,12 @@ type nodeUse struct {
 func (n *nodeUse) Save() error { return n.state.save() }
 
 func (n *nodeUse) Use(card string, fresh bool) layout.Use {
-	use := layout.Use{KubeletErr: n.kubelet.viewErr, HoldsUnknown: !n.synced, Processes: func() map[string][]sysfs.Process { return n.hostProcesses(fresh) }, Classes: n.needs(card).given(n.devices)}
+	use := layout.Use{KubeletErr: n.kubelet.viewErr, HoldsUnknown: !n.synced, Processes: func() map[string][]sysfs.Process { return n.hostProcesses(fresh) }, Classes: n.needs(card, n.layouts.Withdrawn).given(n.devices)}
 	for _, u := range n.unitsOf(card) {
 		use.Cordoned = use.Cordoned || containsFold(n.state.Cordoned, u.ID)
+		if _, described := n.report.Cards[u.ID]; u.ID == card && u.Driver == sysfs.NVIDIA && !n.layouts.Withdrawn(card) {
+			use.Undescribed = !described && n.report.Err == nil && n.state.Faults[card].What == ""
+		}
 		for _, had := range n.kubelet.uses[u.seat()] {
 			use.Pods = append(use.Pods, podName(had.Pod))
 		}
@@ -65,7 +69,8 @@ func (n *nodeUse) Released(card string) bool {
 func (n *nodeUse) Confirm(card string) func(context.Context) (layout.Use, error) {
 	// binderLag is how far the binder's watch, and then its write, may trail ours.
 	const binderLag = 2 * time.Second
-	needs, api := n.needs(card), n.cluster
+	// By now the list itself has what is withdrawn as unhealthy.
+	needs, api := n.needs(card, func(string) bool { return false }), n.cluster
 	return func(ctx context.Context) (layout.Use, error) {
 		for dropped := false; !dropped; {
 			allocatable, err := api.Allocatable(ctx)
@@ -73,7 +78,7 @@ func (n *nodeUse) Confirm(card string) func(context.Context) (layout.Use, error)
 				return layout.Use{}, err
 			}
 			pause := time.Second
-			if dropped = !slices.ContainsFunc(needs, func(need need) bool { return allocatable[need.resource] > int64(need.listed) }); dropped {
+			if dropped = !slices.ContainsFunc(needs, func(need need) bool { return allocatable[need.resource] > int64(need.listed()) }); dropped {
 				pause = binderLag
 			}
 			select {
@@ -90,15 +95,30 @@ func (n *nodeUse) Confirm(card string) func(context.Context) (layout.Use, error)
 // need is what a node has of a class without one card.
 type need struct {
 	class, resource string
-	// listed counts the healthy units in kubelet's list.
-	listed, inPods int
+	offer           *offer // may be nil
+	inPods          int
+	// without reports whether a card's units are not to be counted.
+	without func(card string) bool
+}
+
+// listed counts the healthy units in kubelet's list as that is now.
+func (n need) listed() (count int) {
+	if n.offer == nil {
+		return 0
+	}
+	for _, e := range n.offer.current() {
+		if e.leaving || e.healthy() && !n.without(e.unit.Physical()) {
+			count++
+		}
+	}
+	return count
 }
 
 type needs []need
 
 // needs covers the classes in which the host has a usable unit on the card. One that
 // is busy has been through this, and one that is not set up yet is nothing to count on.
-func (n *nodeUse) needs(card string) (all needs) {
+func (n *nodeUse) needs(card string, withdrawn func(card string) bool) (all needs) {
 	resources := map[string]string{}
 	for _, u := range n.unitsOf(card) {
 		if u.usable && u.resource != "" && !n.layouts.Busy(card) {
@@ -106,14 +126,8 @@ func (n *nodeUse) needs(card string) (all needs) {
 		}
 	}
 	for _, class := range slices.Sorted(maps.Keys(resources)) {
-		next := need{class: class, resource: resources[class]}
-		if o := n.offers[next.resource]; o != nil {
-			for _, e := range o.current() {
-				if e.leaving || e.healthy() && e.unit.Physical() != card && !n.layouts.Withdrawn(e.unit.Physical()) {
-					next.listed++
-				}
-			}
-		}
+		next := need{class: class, resource: resources[class], offer: n.offers[resources[class]]}
+		next.without = func(other string) bool { return other == card || withdrawn(other) }
 		for _, use := range n.kubelet.inUse {
 			if use.Resource == next.resource {
 				next.inPods++
@@ -126,7 +140,7 @@ func (n *nodeUse) needs(card string) (all needs) {
 
 func (all needs) given(devices []*v1alpha1.GPUDevice) (classes []layout.ClassUse) {
 	for _, need := range all {
-		class, raw := layout.ClassUse{Name: need.class, Others: need.listed}, need.inPods
+		class, raw := layout.ClassUse{Name: need.class, Others: need.listed()}, need.inPods
 		for _, d := range devices {
 			if phase := d.Status.Phase; d.Spec.ClassName != need.class || phase != v1alpha1.PhaseBound && phase != v1alpha1.PhaseAttached {
 				continue

@@ -1,6 +1,7 @@
 package agent_test
 
 import (
+	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -133,4 +134,35 @@ func TestABadLayoutIsRefusedByTheDryRunAndByTheAPIServer(t *testing.T) {
 	output, err := dryRun(t, h, layoutOf(`{pciIDs: ["10de:26b9"], mode: Passthrough}`))
 	require.Error(t, err)
 	assert.Contains(t, output, "--dry-run is required")
+}
+
+func TestADryRunOnCardsThatAreLeftHalfWayOrInUse(t *testing.T) {
+	t.Parallel()
+	halfEnabled := func(driver string) host.Shape {
+		return func(h *host.Host) {
+			h.Mkdir("sys/bus/pci/drivers/nvidia")
+			h.Mkdir("sys/bus/pci/drivers/vfio-pci")
+			h.PCI(host.Function{Address: card, ID: "10de:26b9", Group: 30, Driver: driver})
+			h.VF(card, host.Function{Address: vf, ID: "10de:26b9", Group: 74, Driver: host.NoDriver})
+		}
+	}
+	playing := func(h *host.Host) {
+		host.Shapes["audio-on-host-driver"](h)
+		h.Mkdir(h.Dir("0000:01:00.1") + "/sound/card1/pcmC1D3p")
+		opens(t, h, 77, "aplay", "/dev/snd/pcmC1D3p")
+	}
+	const whole, split = `{pciIDs: ["10de:26b9", "10de:1392"], mode: Passthrough}`, `{pciIDs: ["10de:26b9"], mode: VGPU, profile: L40S-1Q, count: %d}`
+	for _, c := range []struct {
+		shape       host.Shape
+		rules, want string
+	}{
+		{halfEnabled("nvidia"), fmt.Sprintf(split, 2), "1. run sriov-manage -d 0000:41:00.0\n  2. run sriov-manage -e 0000:41:00.0\n"},
+		{halfEnabled(host.NoDriver), whole, "1. bind 0000:41:00.0 to nvidia\n  2. run sriov-manage -d 0000:41:00.0\n  3. bind 0000:41:00.0 to vfio-pci\n"},
+		{halfEnabled("nvidia"), fmt.Sprintf(split, 33), "the card has room for 32"},
+		{playing, whole, "HostUse: it is open in aplay (process 77)"},
+	} {
+		output, err := dryRun(t, build(t, c.shape), layoutOf(c.rules), "--dry-run")
+		require.NoError(t, err, output)
+		assert.Contains(t, output, c.want)
+	}
 }

@@ -362,3 +362,18 @@ func TestAnAgentThatIsKilledAtEveryStepFinishesTheChange(t *testing.T) {
 		agent.Kill()
 	}
 }
+
+func TestACardReturnsToVFIOIfItsDriverHostsNoVGPUs(t *testing.T) {
+	for name, functions := range map[string]int{"no types": 0, "no sriov-manage": 32} {
+		t.Run(name, func(t *testing.T) {
+			n := newLiveNode(t, func(h *host.Host) {
+				h.Write(h.PCI(host.Function{Address: h100A, ID: "10de:2330", Group: 31})+"/sriov_totalvfs", functions)
+			})
+			n.stepTimeout = 8 * time.Second
+			n.layout("a", split(h100A, "H100-80C", 0))
+			n.run()
+			n.awaitCard(h100A, "Failed NoVGPUDriver", "NVIDIA's vGPU host driver", "put back on VFIO")
+			n.awaitOffered(gpu, h100A)
+		})
+	}
+}

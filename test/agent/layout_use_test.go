@@ -139,3 +139,54 @@ func TestTheHostsOwnCardsStay(t *testing.T) {
 	n.awaitOffered(gpu, busy, cordoned)
 	assert.Len(t, n.Events(), 4)
 }
+
+func TestHoldsDoNotKeepAChangeFromGoingOnAfterAFailure(t *testing.T) {
+	n := newLiveNode(t, noShape, t4Card("nvidia"))
+	n.hold("waits", n.parts, 3)
+	n.layout("a", split(t4, "T4-4Q", 0))
+	creates := 0
+	n.Before(func(string) bool { creates++; return creates != 2 })
+	n.run()
+	n.awaitCount(vgpus, 4)
+}
+
+// NVIDIA's plugin knows a card by its UUID, with a number if it is sliced.
+func TestACardThatAContainerHasStays(t *testing.T) {
+	for _, slice := range []string{"", "::3"} {
+		t.Run("slice"+slice, func(t *testing.T) {
+			n := newLiveNode(t, noShape, l40sCard("nvidia", true))
+			n.Do(func(h *host.Host) {
+				installNVML(t, h, hostLibs)
+				h.Write("control/slow", "")
+			})
+			id := "GPU-41414141-0000-0000-0000-000000000000" + slice
+			stop := n.foreignPlugin(other, id).Stop
+			n.awaitOffered(other, id)
+			_, err := n.tryAdmit("container", other, 1)
+			require.NoError(t, err)
+			n.layout("a", whole(card))
+			n.run()
+			n.awaitCard(card, "Changing : ask NVML about it")
+			n.Do(func(h *host.Host) { h.Delete("control/slow") })
+			n.awaitCard(card, "Waiting InUse: it is in use by pod tenant/container")
+
+			n.kubelet.Release("tenant", "container")
+			n.awaitCard(card, "Waiting OtherPlugin: another device plugin offers it as "+other)
+			assert.Empty(t, n.Events())
+			stop()
+			n.awaitOffered(gpu, card)
+		})
+	}
+}
+
+func TestACardThatJoinsAClassDoesNotHoldUpOneThatLeavesIt(t *testing.T) {
+	joins := t4Card("nvidia")
+	joins.Address, joins.Group = "0000:af:00.0", 21
+	n := newLiveNode(t, noShape, t4Card(onVFIO), joins)
+	n.report(gpu, 1)
+	n.layout("a", split(t4, "T4-8Q", 0))
+	n.run()
+	n.awaitCard(t4, "see the node's allocatable drop")
+	n.layout("a", split(t4, "T4-8Q", 0), whole(joins.Address))
+	n.awaitCount(vgpus, 2)
+}

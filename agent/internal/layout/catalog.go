@@ -46,7 +46,11 @@ func (c Catalogs) Add(pciID string, types []sysfs.Type, all bool) {
 func (c Catalogs) Learn(card *sysfs.Card) {
 	empty := len(vgpusOf(card)) == 0
 	for _, parent := range card.Parents {
-		c.Add(card.PCIID, parent.Types, empty || !parent.Typed)
+		types := slices.Clone(parent.Types)
+		for i := 0; empty && parent.Address == card.Address && i < len(types); i++ {
+			types[i].Most = cmp.Or(types[i].Most, types[i].Available)
+		}
+		c.Add(card.PCIID, types, empty || !parent.Typed)
 	}
 }
 

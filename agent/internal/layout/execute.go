@@ -85,7 +85,9 @@ func (e Executor) manageVFs(ctx context.Context, address, flag string) error {
 	if err == nil {
 		err = e.run(ctx, root, sriovManage, flag, address)
 	}
-	return e.effect(ctx, err, "the virtual functions are as they were", func() bool { return e.exists(dir+"/virtfn0") == (flag == "-e") })
+	return e.effect(ctx, err, "the virtual functions are not as it should leave them", func() bool {
+		return flag == "-e" && e.exists(dir+"/virtfn0/driver") || flag == "-d" && !e.exists(dir+"/virtfn0")
+	})
 }
 
 // set writes an attribute that reads back.

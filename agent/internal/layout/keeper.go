@@ -85,6 +85,8 @@ type progress struct {
 	failure  *Trouble
 	failures int
 	retryAt  time.Time
+	// stalledSince is when it began to wait for a vGPU driver, if it was on VFIO before.
+	stalledSince time.Time
 }
 
 // Withdrawn reports whether a card's units must be withheld, and NVML kept off it.
@@ -126,7 +128,8 @@ func (k *Keeper) Advance(ctx context.Context, targets []Target, node Node) (card
 		p := k.cards[t.Address]
 		trouble := k.advance(ctx, p, t, node)
 		cards = append(cards, t.Status(trouble))
-		soon = soon || k.Withdrawn(t.Address) || p.failure != nil || trouble != nil && slices.Contains([]string{reasonHostUse, reasonOtherPlugin}, trouble.Reason)
+		soon = soon || k.Withdrawn(t.Address) || p.failure != nil || !p.stalledSince.IsZero() ||
+			trouble != nil && slices.Contains([]string{reasonHostUse, reasonOtherPlugin}, trouble.Reason)
 	}
 	// A card that no layout names any more stays as it is, once its step has ended.
 	for _, address := range slices.AppendSeq(slices.Collect(maps.Keys(k.cards)), maps.Keys(k.Memory.Changes)) {
@@ -178,17 +181,9 @@ func (k *Keeper) advance(ctx context.Context, p *progress, t Target, node Node) 
 		change.Want, change.Refused, p.failure, p.retryAt = t.Want, nil, nil, time.Time{}
 	}
 
-	// 1. Plan. What turns out to be impossible half way is undone.
+	// 1. Plan.
 	catalog, use := k.Memory.Catalogs[p.card.PCIID], node.Use(p.address, k.Withdrawn(p.address))
-	steps, trouble := Plan(p.card, t.Want, catalog, use)
-	if change != nil && change.Refused == nil && trouble.impossible() {
-		change.Refused = trouble
-	}
-	if change != nil && change.Refused != nil {
-		if steps, trouble = Plan(p.card, change.Was, catalog, use); len(steps) == 0 {
-			trouble = change.Refused
-		}
-	}
+	steps, trouble := k.plan(p, t.Want, catalog, &use)
 	switch {
 	case len(steps) == 0 && trouble == nil:
 		k.forget(p)
@@ -228,6 +223,41 @@ func (k *Keeper) advance(ctx context.Context, p *progress, t Target, node Node) 
 	return cmp.Or(p.failure, changing("%s", p.job.what))
 }
 
+// plan undoes a change that turns out to be impossible half way.
+func (k *Keeper) plan(p *progress, want Want, catalog Catalog, use *Use) ([]Step, *Trouble) {
+	steps, trouble := Plan(p.card, want, catalog, *use)
+	change := k.Memory.Changes[p.address]
+	if change == nil {
+		return steps, trouble
+	}
+	// A card that has left VFIO for a driver which may never host vGPUs is given one step's time.
+	stalled := trouble != nil && trouble.Reason == reasonNoVGPUDriver || p.failure != nil && len(steps) > 0 && steps[0] == switchVFs(p.card, true)
+	switch {
+	case change.Refused != nil:
+	case trouble.impossible():
+		change.Refused = trouble
+	case !stalled || change.Was.Mode != v1alpha1.ModePassthrough:
+		p.stalledSince = time.Time{}
+	case p.stalledSince.IsZero():
+		p.stalledSince = time.Now()
+	case time.Since(p.stalledSince) > k.Limit:
+		change.Refused = failed(reasonNoVGPUDriver, "%s, so it has been put back on VFIO", cmp.Or(trouble, p.failure).Message)
+		p.stalledSince, p.retryAt = time.Time{}, time.Time{}
+	}
+	if change.Refused != nil {
+		want = change.Was
+		steps, _ = Plan(p.card, want, catalog, *use)
+	}
+	// No hold loses by the rest of the vGPUs that a change has begun to make.
+	if !slices.ContainsFunc(steps, func(s Step) bool { return !s.adds() }) {
+		use.Classes = nil
+	}
+	if steps, trouble = Plan(p.card, want, catalog, *use); len(steps) == 0 && change.Refused != nil {
+		return nil, change.Refused
+	}
+	return steps, trouble
+}
+
 func (k *Keeper) confirm(ctx context.Context, p *progress, steps []Step, check func(context.Context) (Use, error)) {
 	card := p.card
 	k.start(ctx, p, "see the node's allocatable drop, and check its holds again", func(ctx context.Context) error {
@@ -262,5 +292,5 @@ func (k *Keeper) release(p *progress) {
 func (k *Keeper) forget(p *progress) {
 	k.release(p)
 	delete(k.Memory.Changes, p.address)
-	p.failure, p.failures, p.retryAt = nil, 0, time.Time{}
+	p.failure, p.failures, p.retryAt, p.stalledSince = nil, 0, time.Time{}, time.Time{}
 }

@@ -62,10 +62,14 @@ func removals(vgpus []vgpu) (steps []Step) {
 
 func strip(card *sysfs.Card) []Step {
 	steps := removals(vgpusOf(card))
-	if card.VFs > 0 {
-		steps = append(steps, switchVFs(card, false))
+	if card.VFs == 0 {
+		return steps
 	}
-	return steps
+	// Only a driver can disable them, and sriov-manage leaves the card with none if it is cut short.
+	if card.Driver == "" && card.IsNVIDIA() && card.Loaded[sysfs.NVIDIA] {
+		return append(steps, Step{Verb: bind, Device: card.Address, Value: sysfs.NVIDIA}, Step{Verb: manageVFs, Device: card.Address, Value: "-d"})
+	}
+	return append(steps, switchVFs(card, false))
 }
 
 func switchVFs(card *sysfs.Card, on bool) Step {
@@ -136,10 +140,13 @@ func toVGPUs(card *sysfs.Card, want Want, catalog Catalog) ([]Step, *Trouble) {
 
 // mostOn returns how many vGPUs of a type a card can have at most, or 0 if that is not known.
 func mostOn(card *sysfs.Card, t sysfs.Type) int {
-	if len(card.Parents) == 0 || card.Parents[0].Address == card.Address {
-		return t.Most
+	functions := len(card.Parents)
+	if functions == 0 {
+		functions = card.TotalVFs
+	} else if card.Parents[0].Address == card.Address {
+		functions = 0
 	}
-	return min(cmp.Or(t.Most, len(card.Parents)), len(card.Parents))
+	return min(cmp.Or(t.Most, functions), cmp.Or(functions, t.Most))
 }
 
 func tooMany(want Want, most int) *Trouble {
@@ -167,6 +174,8 @@ func toHost(card *sysfs.Card, want Want) ([]Step, *Trouble) {
 		return nil, waiting(reasonNoVGPUDriver, "the driver nvidia is not loaded; install NVIDIA's vGPU host driver")
 	case strayed:
 		return []Step{{Verb: bind, Device: card.Address, Value: sysfs.NVIDIA}, forecast(want)}, nil
+	case card.Driver == sysfs.NVIDIA && card.UnboundVFs > 0 && len(card.Parents) == 0:
+		return []Step{switchVFs(card, false), switchVFs(card, true), forecast(want)}, nil
 	case len(card.Parents) == 0 && card.VFs == 0 && card.TotalVFs > 0 && card.Driver != "" && !card.OnVFIO():
 		return []Step{switchVFs(card, true), forecast(want)}, nil
 	}

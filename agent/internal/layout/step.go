@@ -53,6 +53,11 @@ func (s Step) String() string {
 	return s.Value
 }
 
+// adds reports whether it makes a vGPU, and takes nothing away.
+func (s Step) adds() bool {
+	return s.Verb == createMDev || s.Verb == setType && s.Value != "0"
+}
+
 // mdevUUID is the same after every boot. It differs between types, so that kubelet never takes one for another.
 func mdevUUID(parent, typeID string, n int) string {
 	return uuid.NewSHA1(uuid.NameSpaceURL, fmt.Appendf(nil, "gpuberth.io/%s/%s/%d", parent, typeID, n)).String()

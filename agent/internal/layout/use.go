@@ -14,6 +14,8 @@ type Use struct {
 	Cordoned bool
 	// KubeletErr is set if it is not known which pods have it.
 	KubeletErr error
+	// Undescribed is true until NVML has answered for it. Other plugins know a card by the UUID that it gives.
+	Undescribed bool
 	// Pods have units of it. Each is in words, such as "pod ns/name".
 	Pods []string
 	// Plugins are the resource names under which others offer it.
@@ -51,6 +53,8 @@ func (u Use) obstacle(card *sysfs.Card, steps []Step) *Trouble {
 		return waiting(reasonCordoned, "it is cordoned; it changes when it is taken off the GPUNode's spec.cordoned")
 	case u.KubeletErr != nil:
 		return waiting(reasonKubeletUnavailable, "it may be in use, and kubelet's pod-resources socket does not answer; check that kubelet runs, and --kubelet-dir")
+	case u.Undescribed:
+		return changing("ask NVML about it")
 	case len(u.Pods) > 0:
 		return waiting(reasonInUse, "it is in use by %s; it changes when no VM has any part of it", some(u.Pods))
 	case len(u.Plugins) > 0:

@@ -50,8 +50,8 @@ type Card struct {
 	VFIODriver string
 	// Loaded says which of that, vfio-pci and nvidia are.
 	Loaded map[string]bool
-	// VFs are the virtual functions that are enabled, and TotalVFs how many it can have.
-	VFs, TotalVFs int
+	// VFs are the virtual functions that are enabled, UnboundVFs those of them that have no driver, and TotalVFs how many it can have.
+	VFs, UnboundVFs, TotalVFs int
 	// Parents are where its vGPUs are made: the card itself, or its virtual functions.
 	Parents []Parent
 	// Nodes are the device nodes through which a process would use any part of it.
@@ -124,7 +124,9 @@ func (h Host) Card(address string) (c Card, err error) {
 		} else if vf == "" {
 			break
 		}
-		parts = append(parts, vf)
+		if parts = append(parts, vf); !h.exists(pciDevices + vf + "/driver") {
+			c.UnboundVFs++
+		}
 	}
 	if err := cmp.Or(bootErr, totalErr, h.readNeighbours(&c, parts)); err != nil {
 		return c, err

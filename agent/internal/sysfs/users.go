@@ -38,12 +38,14 @@ func (h Host) nodesOf(c *Card, parts []string) (nodes []string) {
 		if group, _ := h.linkName(dir + "/iommu_group"); group != "" {
 			nodes = append(nodes, vfioDir+group)
 		}
-		for below, prefix := range map[string]string{"/vfio-dev": vfioDir + "devices/", "/drm": "/dev/dri/", "/accel": "/dev/accel/", "/sound": "/dev/snd/controlC"} {
+		prefixes := map[string]string{"/vfio-dev": vfioDir + "devices/", "/drm": "/dev/dri/", "/accel": "/dev/accel/"}
+		soundCards, _ := h.list(dir + "/sound")
+		for _, name := range soundCards {
+			prefixes["/sound/"+name] = "/dev/snd/"
+		}
+		for below, prefix := range prefixes {
 			names, _ := h.list(dir + below)
 			for _, name := range names {
-				if below == "/sound" {
-					name = strings.TrimPrefix(name, "card")
-				}
 				nodes = append(nodes, prefix+name)
 			}
 		}

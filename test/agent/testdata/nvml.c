@@ -25,6 +25,7 @@ static int initialized;
 static int told(const char *file) { return access(file, F_OK) == 0; }
 
 static int init(void) {
+	while (told(CONTROL "/slow")) usleep(10000);
 	if (told(CONTROL "/not-loaded")) return DRIVER_NOT_LOADED;
 	initialized = 1;
 	return SUCCESS;
