@@ -66,7 +66,8 @@ lint: $(BIN)/golangci-lint $(BIN)/actionlint $(BIN)/helm ## Lint the Go code, th
 	$(BIN)/helm lint --quiet --strict deploy/chart
 	$(BIN)/actionlint .github/workflows/*.yaml
 
-bench: tools ## Run the benchmarks; BENCH=regexp picks some
+bench: tools ## Run the benchmarks; BENCH=regexp runs only some of go test's
+	$(if $(BENCH),,$(GO) run ./test/bench)
 	$(GO) test -p 1 -run '^$$' -bench '$(or $(BENCH),.)' -benchmem -timeout 1h ./...
 
 demo: tools ## Play a short story on a local cluster, then clean up

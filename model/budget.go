@@ -125,11 +125,16 @@ func checkMaxPerVM(c *class, count int64) *Refusal {
 // limit is one key of one budget or raw quota, as it bears on one class.
 type limit struct {
 	namespace string
-	source    string // the kind and name of the object
+	source    source
 	key       string
 	max, used int64
 	perUnit   int64 // 0: the class cannot be measured in this key
 }
+
+// source is the object that sets a limit.
+type source struct{ kind, name string }
+
+func (s source) String() string { return s.kind + " " + s.name }
 
 const memoryKey = "memory"
 
@@ -183,7 +188,7 @@ func (s *Snapshot) limitsOn(namespace string, c *class, terms premise) ([]limit,
 	if refusal := s.checkGrant(path, c); refusal != nil {
 		return nil, refusal
 	}
-	var limits []limit
+	limits := make([]limit, 0, 2*len(path))
 	for _, at := range path {
 		if len(s.budgets[at]) == 0 && len(s.quotas[at]) == 0 {
 			continue
@@ -197,7 +202,7 @@ func (s *Snapshot) limitsOn(namespace string, c *class, terms premise) ([]limit,
 			refusal.Key, refusal.Limit, refusal.Used = l.key, l.max, l.used
 			return nil, refusal.at(at)
 		}
-		limits = slices.Concat(limits, s.budgetLimits(at, c, use), quotas)
+		limits = append(s.budgetLimits(limits, at, c, use), quotas...)
 	}
 	return limits, nil
 }
@@ -223,32 +228,35 @@ func (s *Snapshot) checkGrant(path []string, c *class) *Refusal {
 	return nil
 }
 
-func (s *Snapshot) budgetLimits(namespace string, c *class, use balance) []limit {
-	var limits []limit
+// budgetLimits appends those of one namespace's budgets.
+func (s *Snapshot) budgetLimits(limits []limit, namespace string, c *class, use balance) []limit {
 	total, memory := s.totals(use)
-	for _, name := range slices.Sorted(maps.Keys(s.budgets[namespace])) {
-		spec, source := &s.budgets[namespace][name].obj.Spec, "GPUBudget "+name
+	first := len(limits)
+	for name, b := range s.budgets[namespace] {
+		spec, source := &b.obj.Spec, source{"GPUBudget", name}
 		if spec.Total != nil {
 			limits = append(limits, limit{namespace, source, "total", int64(*spec.Total), total, 1})
 		}
 		if most, ok := spec.Classes[c.name]; ok {
-			limits = append(limits, limit{namespace, source, "classes." + c.name, int64(most), use[item{charged, c.name}], 1})
+			limits = append(limits, limit{namespace, source, c.budgetKey, int64(most), use.of(item{charged, c.name}), 1})
 		}
 		if spec.Memory != nil {
 			limits = append(limits, limit{namespace, source, memoryKey, wholeUnits(*spec.Memory), memory, c.memory()})
 		}
 	}
+	slices.SortStableFunc(limits[first:], func(a, b limit) int { return strings.Compare(a.source.name, b.source.name) })
 	return limits
 }
 
 // totals sums the devices in a balance. Memory stops at the largest int64.
 func (s *Snapshot) totals(use balance) (units, memory int64) {
-	for it, count := range use {
-		if it.kind != charged {
+	for _, sum := range use {
+		if sum.kind != charged {
 			continue
 		}
+		count := sum.count
 		units += count
-		if c := s.classes[it.name]; c != nil && c.memory() > 0 {
+		if c := s.classes[sum.name]; c != nil && c.memory() > 0 {
 			if count > (math.MaxInt64-memory)/c.memory() {
 				memory = math.MaxInt64
 			} else {
@@ -273,14 +281,17 @@ func wholeUnits(limit resource.Quantity) int64 {
 
 // rawLimits returns a namespace's ResourceQuotas on a resource, which count its devices and raw-name pods together.
 func (s *Snapshot) rawLimits(namespace string, name corev1.ResourceName, use balance) []limit {
-	used := use[item{raw, string(name)}]
+	if len(s.quotas[namespace]) == 0 {
+		return nil
+	}
+	used := use.of(item{raw, string(name)})
 	for _, c := range s.classesOn(name) {
-		used += use[item{charged, c.name}]
+		used += use.of(item{charged, c.name})
 	}
 	var limits []limit
 	for _, quota := range slices.Sorted(maps.Keys(s.quotas[namespace])) {
 		if most, ok := s.quotas[namespace][quota][name]; ok {
-			limits = append(limits, limit{namespace, "ResourceQuota " + quota, corev1.DefaultResourceRequestsPrefix + string(name), most, used, 1})
+			limits = append(limits, limit{namespace, source{"ResourceQuota", quota}, corev1.DefaultResourceRequestsPrefix + string(name), most, used, 1})
 		}
 	}
 	return limits

@@ -23,6 +23,7 @@ type class struct {
 	resource    corev1.ResourceName
 	tolerations []corev1.Toleration
 	scorer      *score.Scorer
+	budgetKey   string
 	written     time.Time // when its status last was
 
 	pool       *pool
@@ -109,7 +110,7 @@ func (s *Snapshot) setClass(name string, obj *v1alpha1.GPUClass) {
 		delete(s.classes, name)
 	}
 	if obj != nil {
-		c = &class{obj: obj, name: name, resource: obj.Resource(), scorer: score.New(obj.Spec.Scoring)}
+		c = &class{obj: obj, name: name, resource: obj.Resource(), scorer: score.New(obj.Spec.Scoring), budgetKey: "classes." + name}
 		for _, toleration := range obj.Spec.Tolerations {
 			c.tolerations = append(c.tolerations, corev1.Toleration(toleration))
 		}

@@ -135,11 +135,16 @@ func byKey(a, b key) int {
 
 func byDeviceAge(a, b *device) int {
 	boundAt := func(d *device) time.Time { return ptr.Deref(d.obj.Status.BoundAt, metav1.Time{}).Time }
-	return cmp.Or(a.obj.CreationTimestamp.Compare(b.obj.CreationTimestamp.Time), boundAt(a).Compare(boundAt(b)), byKey(a.key, b.key))
+	if order := a.obj.CreationTimestamp.Compare(b.obj.CreationTimestamp.Time); order != 0 {
+		return order
+	}
+	return cmp.Or(boundAt(a).Compare(boundAt(b)), byKey(a.key, b.key))
 }
 
 func oldestFirst(devices sets.Set[*device]) []*device {
-	return slices.SortedFunc(maps.Keys(devices), byDeviceAge)
+	sorted := devices.UnsortedList()
+	slices.SortFunc(sorted, byDeviceAge)
+	return sorted
 }
 
 func countOf(obj *v1alpha1.GPUDevice) int64 {

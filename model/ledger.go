@@ -40,16 +40,42 @@ type claim struct {
 	count   int64
 }
 
-// balance sums claims. It keeps no zeros.
-type balance map[item]int64
+// balance sums claims. It keeps no zeros. An account has few items, for which a list is faster than a map.
+type balance []sum
 
-func (b balance) has(kind claimKind) bool {
-	for it := range b {
-		if it.kind == kind {
-			return true
+type sum struct {
+	item
+	count int64
+}
+
+func (b balance) of(it item) int64 {
+	for i := range b {
+		if b[i].item == it {
+			return b[i].count
 		}
 	}
-	return false
+	return 0
+}
+
+func (b balance) has(kind claimKind) bool {
+	return slices.ContainsFunc(b, func(s sum) bool { return s.kind == kind })
+}
+
+// plus may write to the balance, as append does.
+func (b balance) plus(it item, count int64) balance {
+	for i := range b {
+		if b[i].item != it {
+			continue
+		}
+		if b[i].count += count; b[i].count == 0 {
+			return slices.Delete(b, i, i+1)
+		}
+		return b
+	}
+	if count == 0 {
+		return b
+	}
+	return append(b, sum{it, count})
 }
 
 // ledger is the one record of who has what. Capacity, budgets and statuses read it and nothing else.
@@ -63,23 +89,19 @@ func newLedger() ledger {
 	return ledger{nodes: map[string]balance{}, namespaces: map[string]balance{}, subtrees: map[string]balance{}}
 }
 
-func addTo[K comparable, N int | int64](counts map[K]N, k K, amount N) {
-	if counts[k] += amount; counts[k] == 0 {
-		delete(counts, k)
-	}
-}
-
 func credit(accounts map[string]balance, account string, it item, count int64) {
-	if accounts[account] == nil {
-		accounts[account] = balance{}
-	}
-	if addTo(accounts[account], it, count); len(accounts[account]) == 0 {
+	if b := accounts[account].plus(it, count); len(b) > 0 {
+		accounts[account] = b
+	} else {
 		delete(accounts, account)
 	}
 }
 
 // post replaces a holder's claims. Posting the same ones again changes nothing.
 func (s *Snapshot) post(holder *[]claim, claims []claim) {
+	if slices.Equal(*holder, claims) {
+		return
+	}
 	changes := append(without(claims, *holder), negated(without(*holder, claims))...)
 	*holder = claims
 	for _, c := range changes {
@@ -128,8 +150,10 @@ func (s *Snapshot) charge(c claim) {
 	path, _ := s.tree.Path(c.account) // A broken path is charged too.
 	for _, namespace := range path {
 		credit(s.ledger.subtrees, namespace, c.item, c.count)
-		for name := range s.budgets[namespace] {
-			s.enqueue(writeBudget, key{Namespace: namespace, Name: name})
+		for _, b := range s.budgets[namespace] {
+			if !b.resting {
+				s.enqueue(writeBudget, keyOf(b.obj))
+			}
 		}
 		s.queue.signal(blocker{onTenant, namespace})
 		s.queue.signal(blocker{onUse, namespace})
@@ -146,18 +170,19 @@ func (s *Snapshot) resum() {
 	for namespace, own := range s.ledger.namespaces {
 		path, _ := s.tree.Path(namespace)
 		for _, ancestor := range path {
-			for it, count := range own {
-				credit(s.ledger.subtrees, ancestor, it, count)
+			for _, sum := range own {
+				credit(s.ledger.subtrees, ancestor, sum.item, sum.count)
 			}
 		}
 	}
 }
 
 func (s *Snapshot) booked(n *node, kind claimKind, resource corev1.ResourceName) int64 {
-	return s.ledger.nodes[n.name][item{kind, string(resource)}]
+	return s.ledger.nodes[n.name].of(item{kind, string(resource)})
 }
 
 // spare is what a node has of a resource beyond all guaranteed claims. It is negative if the node is over-booked.
 func (s *Snapshot) spare(n *node, resource corev1.ResourceName) int64 {
-	return n.Allocatable[resource] - s.booked(n, held, resource) - s.booked(n, loose, resource)
+	booked := s.ledger.nodes[n.name]
+	return n.Allocatable[resource] - booked.of(item{held, string(resource)}) - booked.of(item{loose, string(resource)})
 }

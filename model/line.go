@@ -1,6 +1,9 @@
 package model
 
-import "slices"
+import (
+	"math"
+	"slices"
+)
 
 // want is what a line of tasks waits for. While it cannot be had none of them can go on, so a change
 // wakes them one at a time, in the order of service, and only for as long as it can.
@@ -79,21 +82,42 @@ func (s *Snapshot) callNext(l *line) {
 
 // available may be true of what a task still cannot have, and is never false of what it can.
 func (s *Snapshot) available(w want) bool {
-	c := s.classes[w.class]
+	return s.most(w.on, w.class) >= w.count
+}
+
+// most returns the largest count of a class that is available.
+func (s *Snapshot) most(on blocker, className string) (most int64) {
+	c := s.classes[className]
 	if c == nil {
-		return true
+		return math.MaxInt64
 	}
-	if w.on.kind == onTenant {
-		use := s.useAt(w.on.name, guaranteed(premise{}))
-		limits := s.budgetLimits(w.on.name, c, use)
-		return len(limits) == 0 || tightest(limits).remainder() >= w.count
+	if on.kind == onTenant {
+		if limits := s.budgetLimits(nil, on.name, c, s.useAt(on.name, guaranteed(premise{}))); len(limits) > 0 {
+			return tightest(limits).remainder()
+		}
+		return math.MaxInt64
 	}
 	for b := range c.pool.buckets {
-		if w.on.kind == onUnits && b.free >= w.count || w.on.kind == onFreeable && b.freeable >= w.count {
-			return true
+		if on.kind == onUnits {
+			most = max(most, b.free)
+		} else {
+			most = max(most, b.freeable)
 		}
 	}
-	return false
+	return most
+}
+
+// callFirsts starts each line that a change has opened from its head again.
+func (s *Snapshot) callFirsts(on blocker) {
+	most := map[string]int64{}
+	for w, l := range s.queue.lines[on] {
+		if _, known := most[w.class]; !known {
+			most[w.class] = s.most(on, w.class)
+		}
+		if l.woken = nil; most[w.class] >= w.count {
+			s.callNext(l)
+		}
+	}
 }
 
 // standOrPark waits for a change in a class's pool: in a line if no node has enough, and otherwise for any.

@@ -124,7 +124,9 @@ func (s *Snapshot) declassify(n *node) {
 
 func (s *Snapshot) countCollisions(n *node, sign int) {
 	for _, c := range n.collisions {
-		addTo(c.class.rivals, c.rival, sign)
+		if c.class.rivals[c.rival] += sign; c.class.rivals[c.rival] == 0 {
+			delete(c.class.rivals, c.rival)
+		}
 		s.enqueue(writeClass, key{Name: c.class.name})
 	}
 }

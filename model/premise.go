@@ -26,20 +26,20 @@ func guaranteed(terms premise) premise {
 
 // useAt returns what counts against a namespace's budgets and quotas, as claims that are charged or raw.
 func (s *Snapshot) useAt(namespace string, terms premise) balance {
-	use := balance{}
+	use := make(balance, 0, len(s.ledger.subtrees[namespace])+len(terms.claims))
 	add := func(it item, count int64) {
 		switch {
 		case slices.Contains(terms.without, it.kind) || it.kind <= earmarked:
 		case it.kind == raw:
-			addTo(use, it, count)
+			use = use.plus(it, count)
 		case it.kind == shared:
-			addTo(use, item{charged, it.name}, -count)
+			use = use.plus(item{charged, it.name}, -count)
 		default:
-			addTo(use, item{charged, it.name}, count)
+			use = use.plus(item{charged, it.name}, count)
 		}
 	}
-	for it, count := range s.ledger.subtrees[namespace] {
-		add(it, count)
+	for _, sum := range s.ledger.subtrees[namespace] {
+		add(sum.item, sum.count)
 	}
 	for _, c := range terms.claims {
 		if path, _ := s.tree.Path(c.account); slices.Contains(path, namespace) {

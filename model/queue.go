@@ -205,10 +205,7 @@ func (s *Snapshot) wake(now time.Time) {
 			q.reset(t)
 			s.enqueue(t.step, t.key)
 		}
-		for _, l := range q.lines[b] {
-			l.woken = nil
-			s.callNext(l)
-		}
+		s.callFirsts(b)
 	}
 	q.signals = q.signals[:0]
 	for len(q.timers.items) > 0 {

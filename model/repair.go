@@ -7,7 +7,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 )
@@ -90,15 +89,15 @@ func stays(d *device) bool {
 // trackShortage notes since when a ready node has had too few units for its
 // devices. It returns those that have not fitted for the whole grace.
 func (c *cycle) trackShortage(n *node) []*device {
-	resources := sets.Set[corev1.ResourceName]{}
+	var resources []corev1.ResourceName
 	for d := range c.devicesOn[n.name] {
-		if n.ready && d.class != nil {
-			resources.Insert(d.class.resource)
+		if n.ready && d.class != nil && !slices.Contains(resources, d.class.resource) {
+			resources = append(resources, d.class.resource)
 		}
 	}
 	since := map[corev1.ResourceName]time.Time{}
 	var overdue []*device
-	for resource := range resources {
+	for _, resource := range resources {
 		unfit := c.unfit(n, resource)
 		if len(unfit) == 0 {
 			continue

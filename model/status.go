@@ -127,7 +127,7 @@ func conflictsOf(cl *class) (reason, message string) {
 }
 
 func (c *cycle) writeBudget(b *budget) {
-	if b.busy() || c.waitUntil(b.written.Add(statusInterval)) {
+	if b.resting = !b.busy() && c.waitUntil(b.written.Add(statusInterval)); b.busy() || b.resting {
 		return
 	}
 	used := new(c.Usage(b.obj.Namespace))

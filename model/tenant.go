@@ -19,6 +19,8 @@ type budget struct {
 	flight
 	obj     *v1alpha1.GPUBudget
 	written time.Time // when its status last was
+	// resting is true while a timer is set for its next status.
+	resting bool
 }
 
 // TenantPath returns a namespace and its ancestors, nearest first. With an error it still returns each of them once.
@@ -31,9 +33,9 @@ func (s *Snapshot) Usage(namespace string) v1alpha1.Usage {
 	use := s.useAt(namespace, premise{without: []claimKind{promised}})
 	total, memory := s.totals(use)
 	used := v1alpha1.Usage{Total: total, Classes: map[string]int64{}, Memory: *resource.NewQuantity(memory, resource.BinarySI)}
-	for it, count := range use {
-		if it.kind == charged {
-			used.Classes[it.name] = count
+	for _, sum := range use {
+		if sum.kind == charged {
+			used.Classes[sum.name] = sum.count
 		}
 	}
 	return used
@@ -41,7 +43,7 @@ func (s *Snapshot) Usage(namespace string) v1alpha1.Usage {
 
 // RawUnits returns what the pods of one namespace hold of a resource beyond their devices.
 func (s *Snapshot) RawUnits(namespace string, name corev1.ResourceName) int64 {
-	return s.ledger.namespaces[namespace][item{raw, string(name)}]
+	return s.ledger.namespaces[namespace].of(item{raw, string(name)})
 }
 
 func (s *Snapshot) setNamespace(name string, obj *corev1.Namespace) {

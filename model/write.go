@@ -51,7 +51,7 @@ func (c *cycle) write(d *device) {
 	default:
 		action.Verb = UpdateStatus
 		c.setStatus(d, &after.Status)
-		if equality.Semantic.DeepEqual(&after.Status, &d.obj.Status) {
+		if d.settled() && equality.Semantic.DeepEqual(&after.Status, &d.obj.Status) {
 			return
 		}
 	}

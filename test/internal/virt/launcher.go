@@ -23,6 +23,11 @@ const (
 	idle = `trap exit TERM; sleep inf & wait`
 )
 
+// Launcher returns the pod that the stand-in would make for a VMI on a simulated kubelet.
+func Launcher(vmi *kubevirtv1.VirtualMachineInstance) *corev1.Pod {
+	return launcher(vmi, false, "")
+}
+
 // launcher returns a VMI's pod: the launcher, or the temporary pod that binds
 // its volumes. With no image, the pod is for a simulated kubelet.
 func launcher(vmi *kubevirtv1.VirtualMachineInstance, temporary bool, image string) *corev1.Pod {

@@ -1,0 +1,152 @@
+package main
+
+import (
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/internal/store"
+	"github.com/gpuberth/gpuberth/model"
+	"github.com/gpuberth/gpuberth/naming"
+	"github.com/gpuberth/gpuberth/test/internal/rig"
+	"github.com/gpuberth/gpuberth/test/internal/virt"
+)
+
+const nodeSize = 8
+
+var classes = []string{"h100", "l40s", "a100"}
+
+// cloud is a cluster in memory, at rest under the real model.
+type cloud struct {
+	*model.Snapshot
+	store   *store.Store
+	nodes   int
+	tenants []string
+	now     time.Time
+	random  *rand.Rand
+	serial  int
+}
+
+// newCloud has two namespaces for each node, in trees of a hundred, and 80% of its units in use: half by running VMs, and half by idle holds.
+func newCloud(nodes int) *cloud {
+	progress("building a cluster of %d nodes", nodes)
+	c := &cloud{Snapshot: model.New(model.DefaultOptions()), nodes: nodes, now: time.Now().Add(-time.Hour).Truncate(time.Second), random: rand.New(rand.NewPCG(1, 1))}
+	c.store = store.New(store.Feed(c.Snapshot))
+	for _, name := range classes {
+		c.put(&v1alpha1.GPUClass{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1alpha1.GPUClassSpec{Mode: v1alpha1.ModePassthrough, Memory: new(resource.MustParse("80Gi"))}})
+	}
+	for i := range nodes {
+		c.put(c.node(i))
+	}
+	for tree := range nodes / 50 {
+		c.growTree(fmt.Sprint("t", tree), "", []int{3, 4, 7})
+	}
+	for units := 0; units < nodes*nodeSize*8/10; c.settle() {
+		tenant, class, count := c.draw()
+		if units += count; c.random.IntN(2) == 0 {
+			c.put(c.order(tenant, class, count))
+			continue
+		}
+		vm := rig.VM(tenant, c.name("vm"), rig.Class(class, count))
+		c.put(vm)
+		_, pod := c.start(vm)
+		c.settle()
+		c.run(pod)
+	}
+	c.rest()
+	return c
+}
+
+func (c *cloud) put(obj model.Object) {
+	obj.SetCreationTimestamp(metav1.NewTime(c.now))
+	obj.SetGeneration(1)
+	c.store.Put(obj)
+}
+
+func (c *cloud) settle() {
+	c.store.Settle(c.Snapshot, c.now)
+}
+
+// rest lets the statuses that are coalesced be written.
+func (c *cloud) rest() {
+	c.now = c.now.Add(2 * time.Second)
+	c.settle()
+}
+
+func (c *cloud) name(prefix string) string {
+	c.serial++
+	return fmt.Sprintf("%s-%06d", prefix, c.serial)
+}
+
+// draw returns an order's terms. Its sizes average 3.
+func (c *cloud) draw() (tenant, class string, count int) {
+	sizes := []int{1, 1, 1, 2, 2, 3, 4, 4, 8}
+	return c.tenants[c.random.IntN(len(c.tenants))], classes[c.random.IntN(len(classes))], sizes[c.random.IntN(len(sizes))]
+}
+
+// growTree gives each namespace a budget that is checked, and seldom reached.
+func (c *cloud) growTree(name, parent string, fanOut []int) {
+	c.tenants = append(c.tenants, name)
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelMetadataName: name}}}
+	if namespace.Status.Phase = corev1.NamespaceActive; parent != "" {
+		namespace.Labels[naming.ParentLabel] = parent
+	}
+	c.put(namespace)
+	total := []int32{100, 400, 1000, 2500}[len(fanOut)]
+	c.put(rig.Budget(name, v1alpha1.GPUBudgetSpec{Total: &total, Classes: map[string]int32{"h100": total / 2}}))
+	for i := 0; len(fanOut) > 0 && i < fanOut[0]; i++ {
+		c.growTree(fmt.Sprint(name, "-", i), name, fanOut[1:])
+	}
+}
+
+func (c *cloud) node(i int) *corev1.Node {
+	name := fmt.Sprintf("node-%04d", i)
+	resources := corev1.ResourceList{
+		corev1.ResourceCPU: resource.MustParse("128"), corev1.ResourceMemory: resource.MustParse("1Ti"),
+		corev1.ResourceEphemeralStorage: resource.MustParse("1Ti"), corev1.ResourcePods: resource.MustParse("110"),
+		corev1.ResourceName(naming.ClassPrefix + classes[i%len(classes)]): *resource.NewQuantity(nodeSize, resource.DecimalSI),
+	}
+	maps.Copy(resources, virt.NodeResources)
+	return &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels.Merge(virt.NodeLabels, labels.Set{
+			corev1.LabelHostname: name, corev1.LabelOSStable: "linux", corev1.LabelArchStable: "amd64", corev1.LabelTopologyZone: fmt.Sprint("zone-", i%5),
+		})},
+		Status: corev1.NodeStatus{Capacity: resources, Allocatable: resources, Conditions: []corev1.NodeCondition{
+			{Type: corev1.NodeReady, Status: corev1.ConditionTrue, LastHeartbeatTime: metav1.NewTime(c.now), LastTransitionTime: metav1.NewTime(c.now)},
+		}},
+	}
+}
+
+func (c *cloud) order(tenant, class string, count int) *v1alpha1.GPUDevice {
+	return rig.Device(tenant, c.name("order"), class, int32(count))
+}
+
+// start stores a VM's VMI and its gated launcher, as admission leaves them.
+func (c *cloud) start(vm *virtv1.VirtualMachine) (*virtv1.VirtualMachineInstance, *corev1.Pod) {
+	vmi := &virtv1.VirtualMachineInstance{ObjectMeta: metav1.ObjectMeta{Namespace: vm.Namespace, Name: vm.Name}, Spec: *vm.Spec.Template.Spec.DeepCopy()}
+	if vm.UID != "" {
+		vmi.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(vm, virtv1.VirtualMachineGroupVersionKind)}
+	}
+	expect(c.AdmitVMI(vmi) == nil, "%s is refused", vmi.Name)
+	c.put(vmi)
+	pod := launcher(vmi)
+	expect(c.AdmitPod(pod, true) == nil, "%s is refused", pod.Name)
+	c.put(pod)
+	return vmi, pod
+}
+
+// run does to a pod that has been pinned what the scheduler and kubelet would.
+func (c *cloud) run(pod *corev1.Pod) {
+	pod = store.Get[*corev1.Pod](c.store, pod.Namespace, pod.Name).DeepCopy()
+	pod.Spec.NodeName, pod.Status.Phase = pod.Annotations[naming.NodeAnnotation], corev1.PodRunning
+	expect(pod.Spec.NodeName != "", "%s waits", pod.Name)
+	c.store.Put(pod)
+}

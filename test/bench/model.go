@@ -1,0 +1,195 @@
+package main
+
+import (
+	"os"
+	"runtime"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/internal/store"
+	"github.com/gpuberth/gpuberth/model"
+	"github.com/gpuberth/gpuberth/naming"
+	"github.com/gpuberth/gpuberth/test/internal/rig"
+)
+
+const (
+	samples       = 3000
+	waitingOrders = 10_000
+)
+
+// byTurns returns the median cost of some work on each cloud. They take turns, so that a change in the machine's load hits all alike.
+func byTurns(clouds []*cloud, work func(*cloud) time.Duration) []time.Duration {
+	const turn = 100
+	runtime.GC()
+	all := make([][]time.Duration, len(clouds))
+	for range samples / turn {
+		for i, c := range clouds {
+			for range turn {
+				all[i] = append(all[i], work(c))
+			}
+		}
+	}
+	medians := make([]time.Duration, len(clouds))
+	for i := range all {
+		medians[i] = median(all[i])
+	}
+	return medians
+}
+
+func measureModel(r *report, large *cloud, scheduler time.Duration) {
+	sizes := []int{large.nodes / 10, large.nodes / 4, large.nodes / 2, large.nodes}
+	var clouds []*cloud
+	for _, size := range sizes[:len(sizes)-1] {
+		clouds = append(clouds, newCloud(size))
+	}
+	clouds = append(clouds, large)
+	costs := map[string][]time.Duration{}
+	for _, c := range clouds {
+		c.coalesce()
+	}
+	profiled(func() {
+		costs["an order"], costs["a VM's start"] = byTurns(clouds, (*cloud).decideOrder), byTurns(clouds, (*cloud).decideStart)
+	})
+	for _, decision := range []struct {
+		name string
+		goal float64
+	}{{"an order", 200}, {"a VM's start", 50}} {
+		cost := costs[decision.name]
+		if scheduler > 0 {
+			r.cheaper("Deciding "+decision.name+", against kube-scheduler's decision", micros(cost[len(cost)-1]), micros(scheduler), decision.goal)
+		}
+		r.atMost("Deciding "+decision.name+", against a tenth of the nodes", micros(cost[len(cost)-1]), micros(cost[0]), 2)
+	}
+	if *plot != "" {
+		check(os.WriteFile(*plot, []byte(draw(sizes, costs)), 0o644))
+	}
+
+	crowded := newCloud(large.nodes)
+	large.closeUp(0)
+	crowded.closeUp(waitingOrders)
+	for _, event := range []struct {
+		name    string
+		prepare func(*cloud) func() time.Duration
+	}{{"A pod's status update", (*cloud).podUpdates}, {"A node's status update", (*cloud).nodeUpdates}, {"A release", (*cloud).releases}} {
+		work := map[*cloud]func() time.Duration{large: event.prepare(large), crowded: event.prepare(crowded)}
+		cost := byTurns([]*cloud{large, crowded}, func(c *cloud) time.Duration { return work[c]() })
+		r.atMost(event.name+" with 10,000 orders waiting, against none", micros(cost[1]), micros(cost[0]), 2)
+	}
+}
+
+// coalesce puts every budget and class in the second after a write of its status, in which it gets no other. The clock then stands still.
+func (c *cloud) coalesce() {
+	c.rest()
+	var orders []model.Object
+	for _, tenant := range c.tenants {
+		orders = append(orders, c.order(tenant, classes[len(orders)%len(classes)], 1))
+		c.put(orders[len(orders)-1])
+		c.settle()
+		c.store.Remove(orders[len(orders)-1])
+	}
+	c.settle()
+}
+
+// plan times one call, and then makes its writes.
+func (c *cloud) plan() (time.Duration, []*model.Action) {
+	began := time.Now()
+	actions := c.Plan(c.now).Actions
+	took := time.Since(began)
+	for _, action := range actions {
+		c.store.Apply(action, c.now)
+	}
+	return took, actions
+}
+
+func (c *cloud) decideOrder() time.Duration {
+	order := c.order(c.draw())
+	c.put(order)
+	took, actions := c.plan()
+	expect(len(actions) == 1 && actions[0].After.(*v1alpha1.GPUDevice).Status.Phase == v1alpha1.PhaseBound, "%s has not bound in one write", order.Name)
+	c.store.Remove(order)
+	c.settle()
+	return took
+}
+
+// decideStart times the call that chooses the node. Later ones only follow its writes, and check the node again before the pin.
+func (c *cloud) decideStart() time.Duration {
+	tenant, class, count := c.draw()
+	vmi, pod := c.start(rig.VM(tenant, c.name("vm"), rig.Class(class, count)))
+	took, _ := c.plan()
+	c.settle()
+	expect(store.Get[*corev1.Pod](c.store, tenant, pod.Name).Annotations[naming.NodeAnnotation] != "", "%s waits", pod.Name)
+	c.store.Remove(pod)
+	c.store.Remove(vmi)
+	c.settle()
+	return took
+}
+
+// closeUp leaves no node with more than one free unit of h100, and then has orders wait: half for
+// such units, some with earmarks, and half for their tree's budget of l40s, whose use no release changes enough.
+func (c *cloud) closeUp(orders int) {
+	for _, most := c.ClassCapacity("h100"); most > 1; _, most = c.ClassCapacity("h100") {
+		tenant, _, _ := c.draw()
+		c.put(c.order(tenant, "h100", int(most)-1))
+		c.settle()
+	}
+	for _, budget := range store.List[*v1alpha1.GPUBudget](c.store) {
+		if path, _ := c.TenantPath(budget.Namespace); len(path) == 1 {
+			budget = budget.DeepCopy()
+			budget.Spec.Classes["l40s"] = 0
+			c.store.Put(budget)
+		}
+	}
+	for i := range orders {
+		tenant, _, _ := c.draw()
+		c.put(c.order(tenant, classes[i%2], 3+i%6))
+	}
+	for range 20 {
+		c.now = c.now.Add(time.Minute)
+		c.settle()
+	}
+	waiting := c.Census().Orders
+	expect(waiting[model.NoCapacity].Count+waiting[model.OverBudget].Count == int64(orders), "of %d orders, these wait: %v", orders, waiting)
+}
+
+// event times a change from its arrival until the model has nothing more to do at this instant.
+func (c *cloud) event(change func()) time.Duration {
+	began := time.Now()
+	change()
+	c.settle()
+	return time.Since(began)
+}
+
+func (c *cloud) podUpdates() func() time.Duration {
+	pods := store.List[*corev1.Pod](c.store)
+	return func() time.Duration {
+		pod := pods[c.random.IntN(len(pods))].DeepCopy()
+		pod.Status.Message = c.name("status")
+		return c.event(func() { c.store.Put(pod) })
+	}
+}
+
+func (c *cloud) nodeUpdates() func() time.Duration {
+	nodes := store.List[*corev1.Node](c.store)
+	return func() time.Duration {
+		node := nodes[c.random.IntN(len(nodes))].DeepCopy()
+		node.Status.Conditions[0].LastHeartbeatTime = metav1.Now()
+		return c.event(func() { c.store.Put(node) })
+	}
+}
+
+// releases frees one unit of the class that orders wait for, in a tree where others wait for budget. It is too little for any, and is then held again.
+func (c *cloud) releases() func() time.Duration {
+	holds := slices.DeleteFunc(store.List[*v1alpha1.GPUDevice](c.store), func(d *v1alpha1.GPUDevice) bool {
+		return d.Status.Phase != v1alpha1.PhaseBound || d.Spec.ClassName != "h100" || *d.Spec.Count != 1
+	})
+	return func() time.Duration {
+		hold := holds[c.random.IntN(len(holds))]
+		took := c.event(func() { c.store.Remove(hold) })
+		c.event(func() { c.store.Put(hold.DeepCopy()) })
+		return took
+	}
+}
