@@ -112,8 +112,10 @@ func (c *cycle) earmark(b bid) {
 	if e.node == "" {
 		return
 	}
+	if c.park(blocker{onGathered, e.node}); len(b.replaced) > 0 {
+		c.park(blocker{onNode, e.node}) // It needs fewer to come free than it has earmarked.
+	}
 	// It must stay within budget.
-	c.park(blocker{onNode, e.node})
 	path, _ := c.tree.Path(namespace)
 	for _, at := range path {
 		if len(c.budgets[at]) > 0 && b.holders[0].seen.node == "" {

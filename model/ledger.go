@@ -113,9 +113,13 @@ func (s *Snapshot) post(holder *[]claim, claims []claim) {
 	}
 	for _, c := range changes {
 		if n := s.nodes[c.account]; n != nil && c.kind <= earmarked {
-			s.rebucket(n, corev1.ResourceName(c.name))
+			resource := corev1.ResourceName(c.name)
+			s.rebucket(n, resource)
 			s.enqueue(repairNode, key{Name: n.name})
 			s.queue.signal(blocker{onNode, n.name})
+			if c.count > 0 || c.kind == earmarked || s.spare(n, resource) >= s.booked(n, earmarked, resource) {
+				s.queue.signal(blocker{onGathered, n.name})
+			}
 			if (c.kind == lendable) == (c.count > 0) {
 				s.queue.signal(blocker{onSpare, c.name})
 			}

@@ -68,6 +68,7 @@ func (s *Snapshot) setNode(name string, obj *corev1.Node) {
 		s.touch(d)
 	}
 	s.queue.signal(blocker{onNode, name})
+	s.queue.signal(blocker{onGathered, name})
 	s.queue.signal(blocker{onTopology, ""})
 }
 

@@ -55,6 +55,7 @@ const (
 	onEarmarks                    // a namespace's earmark ended
 	onRoom                        // a pod left a node that has a resource
 	onNode                        // a node, or what is booked on it, changed
+	onGathered                    // likewise, but for units that came free and do not yet make up its earmark
 	onTopology                    // any node or namespace changed, or a pod with anti-affinity left
 	onPods                        // a pod of a namespace ("": of any) came or went
 	onVolumes                     // any claim, volume or storage class changed

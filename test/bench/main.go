@@ -17,7 +17,7 @@ import (
 var (
 	parts   = flag.String("parts", "cluster,model,plan", "what to measure; the model's ratios to kube-scheduler need cluster")
 	plot    = flag.String("plot", "", "the SVG `file` into which to draw the model's cost against size")
-	profile = flag.String("cpuprofile", "", "the `file` for a profile of the model's decisions")
+	profile = flag.String("cpuprofile", "", "the `file` for a profile of the model part")
 )
 
 func main() {
@@ -38,7 +38,7 @@ func main() {
 		measurePlan(ctx, &r, dir, large)
 	}
 	if strings.Contains(*parts, "model") {
-		measureModel(&r, large, scheduler)
+		profiled(func() { measureModel(&r, large, scheduler) })
 	}
 	r.print()
 	check(os.RemoveAll(dir))

@@ -51,9 +51,7 @@ func measureModel(r *report, large *cloud, scheduler time.Duration) {
 	for _, c := range clouds {
 		c.coalesce()
 	}
-	profiled(func() {
-		costs["an order"], costs["a VM's start"] = byTurns(clouds, (*cloud).decideOrder), byTurns(clouds, (*cloud).decideStart)
-	})
+	costs["an order"], costs["a VM's start"] = byTurns(clouds, (*cloud).decideOrder), byTurns(clouds, (*cloud).decideStart)
 	for _, decision := range []struct {
 		name string
 		goal float64
