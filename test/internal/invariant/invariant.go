@@ -1,10 +1,8 @@
-// Package invariant watches a cluster for what must never happen, whatever a test does:
+// Package invariant holds a real cluster to gpuberth's promises. It records every
+// stored version for package promises to judge, and adds what only the rig can
+// see: the addresses that kubelets hand out, and what the binder deletes.
 //
-//   - a unit is given to two pods;
-//   - kubelet rejects a pod for want of devices;
-//   - a class's pod is scheduled without its devices Attached on that node.
-//
-// It imports only api, naming and the rig's lower packages, and asks the binder nothing.
+// Of the product it imports only api, and it asks the binder nothing.
 package invariant
 
 import (
@@ -25,15 +23,21 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 	watchtools "k8s.io/client-go/tools/watch"
+	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/internal/promises"
 	"github.com/gpuberth/gpuberth/test/internal/cluster"
 	"github.com/gpuberth/gpuberth/test/internal/kubelet"
 )
 
 func watched() []client.ObjectList {
-	return []client.ObjectList{&corev1.PodList{}, &v1alpha1.GPUDeviceList{}, &v1alpha1.GPUClassList{}}
+	return []client.ObjectList{
+		&corev1.PodList{}, &corev1.NodeList{}, &corev1.NamespaceList{}, &corev1.ResourceQuotaList{},
+		&v1alpha1.GPUDeviceList{}, &v1alpha1.GPUClassList{}, &v1alpha1.GPUBudgetList{}, &v1alpha1.GPUWindowList{},
+		&virtv1.VirtualMachineList{}, &virtv1.VirtualMachineInstanceList{},
+	}
 }
 
 // change is one version of an object. All kinds share one etcd, so revisions
@@ -44,37 +48,48 @@ type change struct {
 	deleted  bool
 }
 
-// Watcher records every change of pods, devices and classes, and judges them when asked.
+// Watcher records every change of the kinds that the promises are about, and judges them when asked.
 type Watcher struct {
-	client client.WithWatch
-	stop   func()
+	client       client.WithWatch
+	tenantPrefix string
+	// lists have the revision at which each kind's history begins.
+	lists []client.ObjectList
+	stop  func()
 
 	mu      sync.Mutex
 	changes []change
 	// seen is the last revision of each object that exists.
-	seen   map[types.UID]uint64
-	faults []string
+	seen    map[types.UID]uint64
+	evicted []types.UID
+	faults  []string
 }
 
-// Watch starts from the cluster as it is.
-func Watch(ctx context.Context, c client.WithWatch) (*Watcher, error) {
-	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	var running sync.WaitGroup
-	w := &Watcher{client: c, seen: map[types.UID]uint64{}, stop: func() { cancel(); running.Wait() }}
-	for _, list := range watched() {
+// Begin starts from the cluster as it is. Follow must come before the API server has forgotten that moment.
+func Begin(ctx context.Context, c client.WithWatch, tenantPrefix string) (*Watcher, error) {
+	w := &Watcher{client: c, tenantPrefix: tenantPrefix, lists: watched(), seen: map[types.UID]uint64{}, stop: func() {}}
+	for _, list := range w.lists {
 		if err := w.list(ctx, list, func(object client.Object) { w.record(object, false) }); err != nil {
-			w.Stop()
 			return nil, err
 		}
+	}
+	return w, nil
+}
+
+// Follow records every version since Begin, until Stop.
+func (w *Watcher) Follow(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	var running sync.WaitGroup
+	w.stop = func() { cancel(); running.Wait() }
+	for _, list := range w.lists {
 		// Unlike an informer, this skips no version.
 		events, err := watchtools.NewRetryWatcherWithContext(ctx, list.GetResourceVersion(), &cache.ListWatch{
 			WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-				return c.Watch(ctx, list, &client.ListOptions{Raw: &options})
+				return w.client.Watch(ctx, list, &client.ListOptions{Raw: &options})
 			},
 		})
 		if err != nil {
 			w.Stop()
-			return nil, err
+			return err
 		}
 		running.Go(func() {
 			for event := range events.ResultChan() {
@@ -86,7 +101,7 @@ func Watch(ctx context.Context, c client.WithWatch) (*Watcher, error) {
 			}
 		})
 	}
-	return w, nil
+	return nil
 }
 
 // Stop ends the watches.
@@ -110,30 +125,71 @@ func (w *Watcher) Admitted(node string, pods map[string]kubelet.Admission) {
 	}
 }
 
-// Faults waits until the watches have caught up, and returns every violation since Watch.
+// Evicted takes the UID of an object that the binder has deleted.
+func (w *Watcher) Evicted(uid types.UID) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.evicted = append(w.evicted, uid)
+}
+
+// Versions returns how many it has recorded.
+func (w *Watcher) Versions() int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return len(w.changes)
+}
+
+// Faults waits until the watches have caught up, and returns every violation since Begin.
 func (w *Watcher) Faults(ctx context.Context) ([]string, error) {
-	if err := cluster.Await(ctx, "the invariant's watches to catch up", w.caughtUp); err != nil {
+	// The lists are taken one after another, so a version may have overtaken one of another kind.
+	// Only those up to the oldest list are known to have nothing missing before them.
+	var complete uint64
+	if err := cluster.Await(ctx, "the invariant's watches to catch up", func(ctx context.Context) (err error) {
+		complete, err = w.caughtUp(ctx)
+		return err
+	}); err != nil {
 		return nil, err
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	slices.SortFunc(w.changes, func(a, b change) int { return cmp.Compare(a.revision, b.revision) })
-	return slices.Compact(slices.Sorted(slices.Values(append(judge(w.changes), w.faults...)))), nil
+	checker := promises.New(w.tenantPrefix)
+	for _, c := range w.changes {
+		if c.revision <= complete {
+			checker.Observe(c.object, !c.deleted)
+		}
+	}
+	for _, uid := range w.evicted {
+		checker.Evicted(uid)
+	}
+	return slices.Compact(slices.Sorted(slices.Values(append(checker.Faults(), w.faults...)))), nil
 }
 
-func (w *Watcher) caughtUp(ctx context.Context) error {
-	stored := map[types.UID]uint64{}
-	for _, list := range watched() {
+// Unfinished returns what the binder has yet to do or to say, in the cluster as it is now.
+func (w *Watcher) Unfinished(ctx context.Context) ([]string, error) {
+	checker := promises.New(w.tenantPrefix)
+	for _, list := range append(watched(), &corev1.EventList{}) {
+		if err := w.list(ctx, list, func(object client.Object) { checker.Observe(object, true) }); err != nil {
+			return nil, err
+		}
+	}
+	return checker.Unfinished(), nil
+}
+
+// caughtUp returns the revision of its first list.
+func (w *Watcher) caughtUp(ctx context.Context) (uint64, error) {
+	stored, lists := map[types.UID]uint64{}, watched()
+	for _, list := range lists {
 		if err := w.list(ctx, list, func(object client.Object) { stored[object.GetUID()] = revision(object) }); err != nil {
-			return err
+			return 0, err
 		}
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if !maps.Equal(stored, w.seen) {
-		return fmt.Errorf("%d objects are stored and %d were seen, or not in the same versions", len(stored), len(w.seen))
+		return 0, fmt.Errorf("%d objects are stored and %d were seen, or not in the same versions", len(stored), len(w.seen))
 	}
-	return nil
+	return revision(lists[0]), nil
 }
 
 func (w *Watcher) list(ctx context.Context, list client.ObjectList, each func(client.Object)) error {
@@ -147,6 +203,7 @@ func (w *Watcher) list(ctx context.Context, list client.ObjectList, each func(cl
 }
 
 func (w *Watcher) record(object client.Object, deleted bool) {
+	object.SetManagedFields(nil) // They would be most of a long history.
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.changes = append(w.changes, change{revision(object), object, deleted})
@@ -162,7 +219,7 @@ func (w *Watcher) fault(format string, args ...any) {
 	w.faults = append(w.faults, fmt.Sprintf(format, args...))
 }
 
-func revision(object client.Object) uint64 {
+func revision(object interface{ GetResourceVersion() string }) uint64 {
 	n, _ := strconv.ParseUint(object.GetResourceVersion(), 10, 64) // etcd's are always numbers.
 	return n
 }

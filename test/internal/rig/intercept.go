@@ -3,6 +3,7 @@ package rig
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"encoding/pem"
 	"io"
 	"log/slog"
@@ -16,6 +17,7 @@ import (
 	"sync/atomic"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 
@@ -100,6 +102,9 @@ func (b *Binder) relayWrite(upstream http.Handler, w http.ResponseWriter, reques
 		answer := httptest.NewRecorder()
 		upstream.ServeHTTP(answer, detached.WithContext(ctx))
 		answered.Store(answer)
+		if request.Method == http.MethodDelete && answer.Code < http.StatusMultipleChoices {
+			b.rig.deleted(body)
+		}
 		return answer.Code
 	}
 	if intercept == nil {
@@ -115,4 +120,17 @@ func (b *Binder) relayWrite(upstream http.Handler, w http.ResponseWriter, reques
 	maps.Copy(w.Header(), answer.Header())
 	w.WriteHeader(answer.Code)
 	_, _ = answer.Body.WriteTo(w) // The binder may be dead by now.
+}
+
+// deleted tells the watcher of a binder's deletion, whose options are JSON or protobuf.
+func (r *Rig) deleted(body []byte) {
+	var options metav1.DeleteOptions
+	if json.Unmarshal(body, &options) != nil {
+		_, _, _ = scheme.Codecs.UniversalDeserializer().Decode(body, nil, &options) // Without options there is no UID to tell.
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if conditions := options.Preconditions; r.watcher != nil && conditions != nil && conditions.UID != nil {
+		r.watcher.Evicted(*conditions.UID)
+	}
 }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"sync"
 	"testing"
 
@@ -71,11 +72,30 @@ func (r *Rig) For(t T) *Test { return &Test{r, t} }
 
 // Watch starts checking the invariants. The caller stops the watcher.
 func (r *Rig) Watch(ctx context.Context) (*invariant.Watcher, error) {
-	watcher, err := invariant.Watch(ctx, r.Client)
+	watcher, err := r.Begin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return watcher, watcher.Follow(ctx)
+}
+
+// Begin is Watch for a caller that follows the history later.
+func (r *Rig) Begin(ctx context.Context) (*invariant.Watcher, error) {
+	watcher, err := invariant.Begin(ctx, r.Client, r.tenantPrefix())
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.watcher = watcher
 	return watcher, err
+}
+
+func (r *Rig) tenantPrefix() string {
+	prefix := "tenant-"
+	for _, flag := range r.options.BinderFlags {
+		if value, ok := strings.CutPrefix(flag, "--tenant-prefix="); ok {
+			prefix = value
+		}
+	}
+	return prefix
 }
 
 // Use hands a test the whole rig, so such tests do not run in parallel. The test

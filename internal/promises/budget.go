@@ -1,0 +1,86 @@
+package promises
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+)
+
+type budget struct {
+	*v1alpha1.GPUBudget
+	spec lately[v1alpha1.GPUBudgetSpec]
+	// created and counted are readings of the clock. It was counted when it first had a status, so a leader had seen it.
+	created, counted int
+}
+
+func (c *Checker) observeBudget(obj *v1alpha1.GPUBudget, exists bool) {
+	b := entry(c.budgets, obj.UID)
+	if b.GPUBudget == nil {
+		b.created = c.clock
+	}
+	if b.counted == 0 && obj.Status.Used != nil {
+		b.counted = c.clock
+	}
+	b.GPUBudget = obj
+	b.spec.set(obj.Spec)
+	keep(c.budgets, obj.UID, b, exists)
+}
+
+// checkBudgets judges a first bind by each budget that its leader must have known.
+func (c *Checker) checkBudgets(d *device) {
+	for _, b := range c.budgets {
+		known := b.created <= c.calm || b.counted > 0 && b.counted < d.created
+		if !known || !c.below(d.Namespace, b.Namespace) {
+			continue
+		}
+		used := c.usedBelow(b.Namespace)
+		if !slices.ContainsFunc(b.spec, func(spec v1alpha1.GPUBudgetSpec) bool { return c.excess(spec, used, d.Spec.ClassName) == "" }) {
+			c.fault("a budget was exceeded: with the device %s, %s has %s", nameOf(d), nameOf(b), c.excess(b.Spec, used, d.Spec.ClassName))
+		}
+	}
+}
+
+// usedBelow returns the units that count in a subtree, by class. One that is lent within it counts once.
+func (c *Checker) usedBelow(top string) map[string]int64 {
+	used := map[string]int64{}
+	var lenders, borrowers []*device
+	for _, d := range c.standing() {
+		if !c.below(d.Namespace, top) || d.Status.Borrowed && c.ended(d.user()) {
+			continue
+		}
+		used[d.Spec.ClassName] += d.units()
+		each := slices.Repeat([]*device{d}, int(d.units()))
+		if d.Status.Borrowed {
+			borrowers = append(borrowers, each...)
+		} else if !slices.ContainsFunc(c.podsOf(d.user()), func(p *pod) bool { return p.node() != "" && p.placed <= c.calm }) {
+			lenders = append(lenders, each...)
+		}
+	}
+	for class := range used {
+		used[class] -= pairs(borrowers, lenders, func(b, l *device) bool {
+			return b.Spec.ClassName == class && l.Spec.ClassName == class && slices.Contains(l.nodes, b.Status.NodeName) && c.lends(l, b.Namespace)
+		})
+	}
+	return used
+}
+
+// excess names a key that bears on a class and is exceeded, if there is one.
+func (c *Checker) excess(spec v1alpha1.GPUBudgetSpec, used map[string]int64, class string) string {
+	var total, memory int64
+	for name, units := range used {
+		total += units
+		if cl := c.classes[name]; cl != nil {
+			memory += units * slices.Min(cl.memory)
+		}
+	}
+	switch most, limited := spec.Classes[class]; {
+	case spec.Total != nil && total > int64(*spec.Total):
+		return fmt.Sprintf("%d units against a total of %d", total, *spec.Total)
+	case limited && used[class] > int64(most):
+		return fmt.Sprintf("%d of %s against a limit of %d", used[class], class, most)
+	case spec.Memory != nil && spec.Memory.CmpInt64(memory) < 0:
+		return fmt.Sprintf("%d bytes against a limit of %s", memory, spec.Memory)
+	}
+	return ""
+}

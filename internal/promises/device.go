@@ -1,0 +1,96 @@
+package promises
+
+import (
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/naming"
+)
+
+type device struct {
+	*v1alpha1.GPUDevice
+	lendTo, nodes lately[string]
+	// created and placed are readings of the clock. It was placed when it came to its node.
+	created, placed int
+	// returned is set if it has lately come back with its node, which it does whether or not there is room.
+	returned bool
+}
+
+func (c *Checker) observeDevice(obj *v1alpha1.GPUDevice, exists bool) {
+	if !exists {
+		delete(c.devices, obj.UID)
+		return
+	}
+	d := entry(c.devices, obj.UID)
+	before := *d
+	if d.GPUDevice = obj; before.GPUDevice == nil {
+		d.created, d.placed = c.clock, c.clock
+		before = *d
+	}
+	d.lendTo.set(obj.Spec.LendTo)
+	d.nodes.set(obj.Status.NodeName)
+	if d.user() != "" {
+		c.throughs[use{d.user(), c.resourceOf(d)}] = true
+	}
+	if d.node() != "" && d.node() != before.node() {
+		d.placed = c.clock
+		d.returned = d.user() != "" && d.user() == before.user() && d.node() == before.Status.NodeName
+		if !d.returned && !obj.Status.Borrowed {
+			c.checkHolds("the device "+nameOf(d), d.node(), c.resourceOf(d))
+		}
+	}
+	if d.counts() && !before.counts() {
+		c.checkBudgets(d)
+	}
+}
+
+func (d *device) units() int64 {
+	return int64(ptr.Deref(d.Spec.Count, 1))
+}
+
+// node is the one that it occupies, if any.
+func (d *device) node() string {
+	if d.Status.Phase == v1alpha1.PhaseBound || d.Status.Phase == v1alpha1.PhaseAttached {
+		return d.Status.NodeName
+	}
+	return ""
+}
+
+// counts reports whether it counts against budgets.
+func (d *device) counts() bool {
+	return d.node() != "" || d.Status.Phase == v1alpha1.PhaseLost
+}
+
+// user is the VMI that has it, if any.
+func (d *device) user() types.UID {
+	return ptr.Deref(d.Status.AttachedTo, v1alpha1.Attachment{}).UID
+}
+
+func (d *device) template() bool {
+	return d.Labels[naming.TemplateLabel] == "true"
+}
+
+func (d *device) owner() metav1.OwnerReference {
+	return ptr.Deref(metav1.GetControllerOfNoCopy(d), metav1.OwnerReference{})
+}
+
+func (d *device) saysWhy() bool {
+	return slices.ContainsFunc(d.Status.Conditions, func(c metav1.Condition) bool {
+		return c.Status == metav1.ConditionFalse && c.Reason != "" && c.Message != ""
+	})
+}
+
+// standing returns the devices that count, but for those in whose place another has been bound.
+func (c *Checker) standing() (devices []*device) {
+	var replaced []types.UID
+	for _, d := range c.devices {
+		if d.counts() {
+			devices, replaced = append(devices, d), append(replaced, d.Status.Replaces...)
+		}
+	}
+	return slices.DeleteFunc(devices, func(d *device) bool { return slices.Contains(replaced, d.UID) })
+}

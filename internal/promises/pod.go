@@ -1,0 +1,127 @@
+package promises
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	resourcehelper "k8s.io/component-helpers/resource"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/naming"
+)
+
+type pod struct {
+	*corev1.Pod
+	requests corev1.ResourceList
+	// placed is the reading of the clock at which it got a node.
+	placed int
+}
+
+// use is a VMI's use of a resource name.
+type use struct {
+	vmi      types.UID
+	resource corev1.ResourceName
+}
+
+func (c *Checker) observePod(obj *corev1.Pod, exists bool) {
+	if reason := obj.Status.Reason; reason == "UnexpectedAdmissionError" || strings.HasPrefix(reason, "OutOf") && strings.Contains(reason, "/") {
+		c.fault("kubelet on %s rejected %s: %s", obj.Spec.NodeName, nameOf(obj), obj.Status.Message)
+	}
+	if !exists || obj.Status.Phase == corev1.PodSucceeded || obj.Status.Phase == corev1.PodFailed {
+		delete(c.pods, obj.UID)
+		return
+	}
+	p := entry(c.pods, obj.UID)
+	before := *p
+	if p.Pod = obj; before.Pod == nil {
+		p.requests, p.placed = resourcehelper.PodRequests(obj, resourcehelper.PodResourcesOptions{}), c.clock
+		before = *p
+	}
+	if obj.Spec.NodeName != "" && !c.preemptible[p.vmi()] {
+		c.guaranteed[obj.UID] = "pod " + nameOf(obj)
+	}
+	if p.node() != "" && before.node() == "" {
+		p.placed = c.clock
+	}
+	for resource := range p.requests {
+		if !c.isGPU(resource) {
+			continue
+		}
+		if before.gated() && p.node() != "" {
+			c.checkPin(p, resource)
+		}
+		if before.Spec.NodeName == "" && obj.Spec.NodeName != "" {
+			c.checkAttached(p, resource)
+		}
+	}
+}
+
+func (p *pod) gated() bool {
+	return slices.Contains(p.Spec.SchedulingGates, corev1.PodSchedulingGate{Name: naming.Gate})
+}
+
+// node is the one that it is scheduled or pinned to, if any.
+func (p *pod) node() string {
+	if p.gated() {
+		return ""
+	}
+	return cmp.Or(p.Spec.NodeName, p.Annotations[naming.NodeAnnotation])
+}
+
+func (p *pod) vmi() types.UID {
+	return types.UID(p.Annotations[naming.VMIAnnotation])
+}
+
+// checkAttached holds a class's pod to having its devices where it is scheduled.
+func (c *Checker) checkAttached(p *pod, resource corev1.ResourceName) {
+	if p.vmi() != "" && !c.live(p.vmi()) {
+		return // On a dead node, its devices have gone with the VMI.
+	}
+	var attached int64
+	for _, d := range c.devicesOf(p, resource) {
+		// Its node may have failed since the pin.
+		if d.Status.NodeName == p.Spec.NodeName && d.Status.Phase != v1alpha1.PhasePending {
+			attached += d.units()
+		}
+	}
+	if requested := amount(p.requests, resource); attached < requested && (attached == 0 || ownName(resource)) {
+		c.unattached[use{p.vmi(), resource}] = fmt.Sprintf("%s was scheduled to %s for %d of %s, with %d Attached there",
+			nameOf(p), p.Spec.NodeName, requested, resource, attached)
+	}
+}
+
+func (c *Checker) devicesOf(p *pod, resource corev1.ResourceName) (devices []*device) {
+	for _, d := range c.devices {
+		if d.user() != "" && d.user() == p.vmi() && d.Namespace == p.Namespace && c.resourceOf(d) == resource {
+			devices = append(devices, d)
+		}
+	}
+	return devices
+}
+
+func (c *Checker) podsOf(vmi types.UID) (pods []*pod) {
+	for _, p := range c.pods {
+		if vmi != "" && p.vmi() == vmi {
+			pods = append(pods, p)
+		}
+	}
+	return pods
+}
+
+// ended reports whether a VMI is final or gone, and so are its pods.
+func (c *Checker) ended(vmi types.UID) bool {
+	return !c.live(vmi) && len(c.podsOf(vmi)) == 0
+}
+
+func (c *Checker) live(vmi types.UID) bool {
+	return c.vmis[vmi] != nil && !c.vmis[vmi].IsFinal()
+}
+
+// staying reports whether nobody is stopping a pod's VMI.
+func (c *Checker) staying(p *pod) bool {
+	return c.live(p.vmi()) && c.vmis[p.vmi()].DeletionTimestamp == nil
+}

@@ -1,0 +1,116 @@
+package model_test
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/internal/store"
+	"github.com/gpuberth/gpuberth/model"
+	"github.com/gpuberth/gpuberth/naming"
+)
+
+// bug is planted between the leader and the store. The zero value is none.
+type bug struct {
+	// misread alters a copy of what the leader is shown.
+	misread func(model.Object)
+	// miswrite alters a copy of a write, and reports whether it is still made.
+	miswrite       func(*chaos, *model.Action) bool
+	unfenced, mute bool
+}
+
+func (b bug) shown(obj model.Object) model.Object {
+	if b.misread != nil {
+		obj = obj.DeepCopyObject().(model.Object)
+		b.misread(obj)
+	}
+	return obj
+}
+
+func (b bug) sent(c *chaos, action *model.Action) *model.Action {
+	if b.miswrite == nil {
+		return action
+	}
+	altered := &model.Action{Verb: action.Verb, Before: action.Before, GracePeriod: action.GracePeriod}
+	if action.After != nil {
+		altered.After = action.After.DeepCopyObject().(model.Object)
+	}
+	if !b.miswrite(c, altered) {
+		return nil
+	}
+	return altered
+}
+
+func misreading[T model.Object](alter func(T)) bug {
+	return bug{misread: func(obj model.Object) {
+		if obj, ok := obj.(T); ok {
+			alter(obj)
+		}
+	}}
+}
+
+func miswritingDevices(alter func(model.Verb, *v1alpha1.GPUDevice) bool) bug {
+	return bug{miswrite: func(_ *chaos, action *model.Action) bool {
+		d, ok := action.Object().(*v1alpha1.GPUDevice)
+		return !ok || alter(action.Verb, d)
+	}}
+}
+
+func evictAnyone(c *chaos, action *model.Action) bool {
+	if _, evicts := action.Before.(*virtv1.VirtualMachineInstance); evicts {
+		if vmis := store.List[*virtv1.VirtualMachineInstance](c.store); len(vmis) > 0 {
+			action.Before = pick(c, vmis)
+		}
+	}
+	return true
+}
+
+func TestCheckerCatchesPlantedBugs(t *testing.T) {
+	for name, planted := range map[string]struct {
+		bug
+		want string
+	}{
+		"a node counts one unit too many": {misreading(offering(rawName, chaosNodeSize+1)), "a unit was given twice"},
+		"a node counts one unit too few":  {misreading(offering(rawName, chaosNodeSize-1)), "and fits on"},
+		"raw-name pods count for nothing once scheduled": {misreading(func(p *corev1.Pod) {
+			if p.Spec.NodeName != "" && p.Annotations[naming.VMIAnnotation] == "" {
+				p.Status.Phase = corev1.PodSucceeded
+			}
+		}), "a hold was taken: with"},
+		"every hold is lent":          {misreading(lendingTo("*")), "are free or lent to it"},
+		"a budget is one too large":   {misreading(func(b *v1alpha1.GPUBudget) { b.Spec.Total = new(int32(chaosBudget + 1)) }), "units against a total of 7"},
+		"memory limits are ignored":   {misreading(func(b *v1alpha1.GPUBudget) { b.Spec.Memory = nil }), "bytes against a limit of 400Gi"},
+		"parent labels are ignored":   {misreading(func(n *corev1.Namespace) { n.Labels = nil }), "a budget was exceeded"},
+		"a new leader does not fence": {bug{unfenced: true}, "a hold was taken: with"},
+		"the wrong VMI is evicted":    {bug{miswrite: evictAnyone}, "was evicted"},
+		"nobody is evicted": {bug{miswrite: func(_ *chaos, action *model.Action) bool {
+			_, evicts := action.Before.(*virtv1.VirtualMachineInstance)
+			return !evicts
+		}}, "that are held and not lent to it"},
+		"events are lost": {bug{mute: true}, "waits silently"},
+		"conditions are lost": {miswritingDevices(func(_ model.Verb, d *v1alpha1.GPUDevice) bool {
+			d.Status.Conditions = []metav1.Condition{}
+			return true
+		}), "waits silently"},
+		"finalizers are not lifted": {miswritingDevices(func(_ model.Verb, d *v1alpha1.GPUDevice) bool {
+			return d.DeletionTimestamp == nil
+		}), "is left with its finalizer"},
+		"devices are not deleted": {miswritingDevices(func(verb model.Verb, _ *v1alpha1.GPUDevice) bool { return verb != model.Delete }), "is left attached"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			const seeds = 1000
+			for seed := range uint64(seeds) {
+				if slices.ContainsFunc(newChaos(t, seed, planted.bug).simulate(), func(fault string) bool { return strings.Contains(fault, planted.want) }) {
+					t.Log("caught with seed", seed)
+					return
+				}
+			}
+			t.Errorf("in %d seeds the checker never said %q", seeds, planted.want)
+		})
+	}
+}
