@@ -54,6 +54,18 @@ func misreading[T model.Object](alter func(T)) bug {
 	}}
 }
 
+// misreadingBudgets keeps what it made up out of the store, where a status is written with its whole object.
+func misreadingBudgets(alter func(*v1alpha1.GPUBudget)) bug {
+	planted := misreading(alter)
+	planted.miswrite = func(c *chaos, action *model.Action) bool {
+		if b, ok := action.After.(*v1alpha1.GPUBudget); ok {
+			b.Spec = store.Get[*v1alpha1.GPUBudget](c.store, b.Namespace, b.Name).Spec
+		}
+		return true
+	}
+	return planted
+}
+
 func miswritingDevices(alter func(model.Verb, *v1alpha1.GPUDevice) bool) bug {
 	return bug{miswrite: func(_ *chaos, action *model.Action) bool {
 		d, ok := action.Object().(*v1alpha1.GPUDevice)
@@ -82,9 +94,9 @@ func TestCheckerCatchesPlantedBugs(t *testing.T) {
 				p.Status.Phase = corev1.PodSucceeded
 			}
 		}), "a hold was taken: with"},
-		"every hold is lent":          {misreading(lendingTo("*")), "are free or lent to it"},
-		"a budget is one too large":   {misreading(func(b *v1alpha1.GPUBudget) { b.Spec.Total = new(int32(chaosBudget + 1)) }), "units against a total of 7"},
-		"memory limits are ignored":   {misreading(func(b *v1alpha1.GPUBudget) { b.Spec.Memory = nil }), "bytes against a limit of 400Gi"},
+		"every hold is lent":          {misreading(func(m *virtv1.VirtualMachine) { annotated(naming.LendToAnnotation, "*")(m.Spec.Template) }), "are free or lent to it"},
+		"a budget is one too large":   {misreadingBudgets(func(b *v1alpha1.GPUBudget) { b.Spec.Total = new(int32(chaosBudget + 1)) }), "units against a total of 7"},
+		"memory limits are ignored":   {misreadingBudgets(func(b *v1alpha1.GPUBudget) { b.Spec.Memory = nil }), "bytes against a limit of 400Gi"},
 		"parent labels are ignored":   {misreading(func(n *corev1.Namespace) { n.Labels = nil }), "a budget was exceeded"},
 		"a new leader does not fence": {bug{unfenced: true}, "a hold was taken: with"},
 		"the wrong VMI is evicted":    {bug{miswrite: evictAnyone}, "was evicted"},

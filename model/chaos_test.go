@@ -23,7 +23,7 @@ import (
 )
 
 var (
-	chaosSteps = flag.Int("chaos.steps", 60_000, "how many steps to simulate")
+	chaosSteps = flag.Int("chaos.steps", 50_000, "how many steps to simulate")
 	chaosSeed  = flag.Uint64("chaos.seed", 0, "simulate only this seed, and log every stored version")
 )
 

@@ -1,6 +1,6 @@
 # The suites that need more than Go; docs/lab.md says what. Each skips without it, except where CI=true.
 
-.PHONY: test-image test-install test-kernel test-lab
+.PHONY: test-image test-install test-kernel test-lab soak chaos
 
 test-image: ## Build the image with buildah and start both programs in it (as root)
 	$(GO) test -vet off -tags image -count 1 -v -timeout 30m ./test/image
@@ -14,3 +14,10 @@ test-kernel: ## Run the agent on a real kernel in QEMU
 # Its tests mostly wait for kubelet, so more run at once than a small machine has cores.
 test-lab: ## Run VMs on real kubelets and containerd (as root)
 	$(GO) test -vet off -tags lab -count 1 -v -timeout 30m -parallel 4 -skip '^TestHelm' ./test/lab
+
+# `make test` has a short run of each of these; docs/faults.md says what they check.
+soak: ## Simulate a million steps of the model under faults
+	$(GO) test -vet off -count 1 -v -timeout 30m -run '^TestAnySequence' ./model -chaos.steps 1000000
+
+chaos: tools ## Run 10,000 operations and 200 faults on a real control plane
+	$(GO) test -vet off -count 1 -v -timeout 60m ./test/chaos -chaos.operations 10000 -chaos.faults 200

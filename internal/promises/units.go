@@ -92,7 +92,7 @@ func (c *Checker) roomBeside(others []*pod, p *pod, t tally, resource corev1.Res
 
 // housed returns how many of some borrowers' units can be ones that are free or lent to them.
 func (c *Checker) housed(t tally, size int64, resource corev1.ResourceName, borrowers []*pod) int64 {
-	lenders := make([]*device, max(size-t.kept, 0)) // nil is a free unit.
+	lenders := slices.Repeat([]*device{nil}, int(max(size-t.kept, 0))) // nil is a free unit.
 	for _, d := range t.idle {
 		lenders = append(lenders, slices.Repeat([]*device{d}, int(d.units()))...)
 	}

@@ -8,11 +8,13 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -48,13 +50,15 @@ type Cluster struct {
 	dir       string
 	options   Options
 	authority *authority
-	processes []*Process
+
+	mu        sync.Mutex
+	processes map[string]*Process // by program
 }
 
 // Start runs etcd and the API server, with their files in dir and their logs
 // in dir/log, and returns when they are ready.
 func Start(ctx context.Context, dir string, options Options) (_ *Cluster, err error) {
-	c := &Cluster{dir: dir, options: options}
+	c := &Cluster{dir: dir, options: options, processes: map[string]*Process{}}
 	defer func() {
 		if err != nil {
 			c.Stop()
@@ -94,11 +98,15 @@ func Start(ctx context.Context, dir string, options Options) (_ *Cluster, err er
 	if err := c.run(ctx, "kube-apiserver", c.apiServerFlags(etcd)...); err != nil {
 		return nil, err
 	}
+	return c, c.awaitAPIServer(ctx)
+}
+
+func (c *Cluster) awaitAPIServer(ctx context.Context) error {
 	clients, err := kubernetes.NewForConfig(c.Admin)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return c, c.Await(ctx, "the API server", func(ctx context.Context) error {
+	return c.Await(ctx, "the API server", func(ctx context.Context) error {
 		return clients.RESTClient().Get().AbsPath("/readyz").Do(ctx).Error()
 	})
 }
@@ -157,7 +165,7 @@ func (c *Cluster) StartControllers(ctx context.Context) error {
 
 // Stop ends the control plane. Its files stay.
 func (c *Cluster) Stop() {
-	for _, process := range slices.Backward(c.processes) {
+	for _, process := range c.running() {
 		process.Kill()
 	}
 }
@@ -167,7 +175,7 @@ func (c *Cluster) Await(ctx context.Context, what string, try func(context.Conte
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	return Await(ctx, what, func(ctx context.Context) error {
-		for _, process := range c.processes {
+		for _, process := range c.running() {
 			if err := process.Ended(); err != nil {
 				cancel(err)
 			}
@@ -215,8 +223,16 @@ func (c *Cluster) run(ctx context.Context, name string, args ...string) error {
 	if err != nil {
 		return err
 	}
-	c.processes = append(c.processes, process)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.processes[name] = process
 	return nil
+}
+
+func (c *Cluster) running() []*Process {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Collect(maps.Values(c.processes))
 }
 
 func (c *Cluster) path(elements ...string) string {

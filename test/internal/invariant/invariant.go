@@ -14,6 +14,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -62,6 +63,8 @@ type Watcher struct {
 	seen    map[types.UID]uint64
 	evicted []types.UID
 	faults  []string
+
+	admissions atomic.Int64
 }
 
 // Begin starts from the cluster as it is. Follow must come before the API server has forgotten that moment.
@@ -109,6 +112,7 @@ func (w *Watcher) Stop() { w.stop() }
 
 // Admitted takes what all pods on a node have been given, by pod.
 func (w *Watcher) Admitted(node string, pods map[string]kubelet.Admission) {
+	w.admissions.Add(1)
 	holders := map[string]string{}
 	for _, pod := range slices.Sorted(maps.Keys(pods)) {
 		// The same card may have two IDs, but it has one address and one group.
@@ -131,6 +135,9 @@ func (w *Watcher) Evicted(uid types.UID) {
 	defer w.mu.Unlock()
 	w.evicted = append(w.evicted, uid)
 }
+
+// Admissions returns how many pods kubelets have decided on.
+func (w *Watcher) Admissions() int { return int(w.admissions.Load()) }
 
 // Versions returns how many it has recorded.
 func (w *Watcher) Versions() int {

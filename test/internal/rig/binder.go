@@ -94,11 +94,12 @@ func (b *Binder) awaitReady(ctx context.Context) error {
 		if exits := b.Exits(); len(exits) > before {
 			cancel(exits[before])
 		}
-		return b.ready(ctx)
+		return b.Ready(ctx)
 	})
 }
 
-func (b *Binder) ready(ctx context.Context) error {
+// Ready fails unless the replica serves admission.
+func (b *Binder) Ready(ctx context.Context) error {
 	if !b.Running() || b.frozen.Load() {
 		return errors.New(b.Name + " is down")
 	}

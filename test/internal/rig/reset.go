@@ -41,9 +41,9 @@ var transient = []schema.GroupVersionKind{
 	storagev1.SchemeGroupVersion.WithKind("CSINode"),
 }
 
-// reset puts the rig back in its first state. It forces nothing that the binder
+// Reset puts the rig back in its first state. It forces nothing that the binder
 // guards, so a finalizer that is never lifted fails the test that left it.
-func (r *Rig) reset(ctx context.Context) error {
+func (r *Rig) Reset(ctx context.Context) error {
 	r.Intercept(nil)
 	if err := restart(ctx, slices.DeleteFunc(r.Binders(), (*Binder).undisturbed)); err != nil {
 		return err

@@ -55,6 +55,8 @@ type Options struct {
 	Binders int
 	// BinderFlags follow --tenant-prefix=tenant-, and may override it.
 	BinderFlags []string
+	// APIServerFlags follow the usual ones.
+	APIServerFlags []string
 	// HostsDir receives the nodes' host trees. The default is in the rig's directory.
 	HostsDir string
 	// Progress is told of each step of the start.
@@ -75,6 +77,8 @@ type Rig struct {
 	programs string
 	log      *os.File
 	stopVirt func()
+
+	stopPrograms sync.Once
 
 	mu        sync.Mutex
 	service   *service
@@ -123,7 +127,7 @@ func (r *Rig) startCluster(ctx context.Context) (err error) {
 		return err
 	})
 	group.Go(func() (err error) {
-		r.Cluster, err = cluster.Start(ctx, r.Dir, cluster.Options{})
+		r.Cluster, err = cluster.Start(ctx, r.Dir, cluster.Options{APIServerFlags: r.options.APIServerFlags})
 		return err
 	})
 	if err := group.Wait(); err != nil {
@@ -173,17 +177,24 @@ func (r *Rig) startPrograms(ctx context.Context) (err error) {
 	return err
 }
 
+// StopPrograms leaves only the control plane running.
+func (r *Rig) StopPrograms() {
+	r.stopPrograms.Do(func() {
+		if r.stopVirt != nil {
+			r.stopVirt()
+		}
+		for _, binder := range r.Binders() {
+			binder.close()
+		}
+		for _, node := range r.Nodes() {
+			node.close()
+		}
+	})
+}
+
 // Stop ends every process. The files stay.
 func (r *Rig) Stop() {
-	if r.stopVirt != nil {
-		r.stopVirt()
-	}
-	for _, binder := range r.Binders() {
-		binder.close()
-	}
-	for _, node := range r.Nodes() {
-		node.close()
-	}
+	r.StopPrograms()
 	if r.service != nil {
 		r.service.close()
 	}

@@ -77,7 +77,7 @@ func (s *service) next() *Binder {
 	defer cancel()
 	binders := s.binders()
 	for i := range binders {
-		if binder := binders[(turn+i)%len(binders)]; binder.ready(ctx) == nil {
+		if binder := binders[(turn+i)%len(binders)]; binder.Ready(ctx) == nil {
 			return binder
 		}
 	}

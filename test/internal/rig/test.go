@@ -124,7 +124,7 @@ func Use(t *testing.T) *Test {
 		for _, node := range r.Nodes() {
 			faults = append(faults, node.Kubelet.Devices.Panics()...)
 		}
-		if shared.broken = r.reset(ctx); shared.broken != nil {
+		if shared.broken = r.Reset(ctx); shared.broken != nil {
 			t.Errorf("putting the rig back: %v\n%s", shared.broken, r.describe(ctx))
 		}
 		for _, fault := range append(faults, r.crashes(logs)...) {
@@ -149,6 +149,9 @@ func (r *Rig) logSizes() map[string]int64 {
 }
 
 var crash = regexp.MustCompile(`(?m)(WARNING: DATA RACE|^panic: |^fatal error: |Observed a panic|panic serving)(.*\n){0,40}`)
+
+// Crashes returns a report for each of gpuberth's programs that has ever panicked or had a data race.
+func (r *Rig) Crashes() []string { return r.crashes(nil) }
 
 func (r *Rig) crashes(since map[string]int64) (reports []string) {
 	for log := range r.logSizes() {

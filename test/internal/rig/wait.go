@@ -162,7 +162,7 @@ func (r *Test) Leader() (leader *Binder) {
 	r.t.Helper()
 	r.Eventually("a leader", func(ctx context.Context) error {
 		for _, leader = range r.Binders() {
-			if leads, err := leader.Leads(ctx); err != nil || leads && leader.ready(ctx) == nil {
+			if leads, err := leader.Leads(ctx); err != nil || leads && leader.Ready(ctx) == nil {
 				return err
 			}
 		}

@@ -1,0 +1,149 @@
+// Package chaos breaks every part of a real control plane, again and again,
+// while tenants use it, and then has the whole history judged.
+package chaos
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/test/internal/invariant"
+	"github.com/gpuberth/gpuberth/test/internal/rig"
+)
+
+var (
+	leastOperations = flag.Int("chaos.operations", 200, "how many of the tenants' operations must succeed")
+	leastFaults     = flag.Int("chaos.faults", 0, "how many faults to cause; each kind comes at least once")
+	seed            = flag.Uint64("chaos.seed", 1, "chooses the operations and the faults, but not how they interleave")
+)
+
+const lossGrace = 2 * time.Second
+
+// kubelet rejects a pod that reaches it while its node has no plugin, whoever sent it.
+var pluginWasAway = regexp.MustCompile(`^kubelet on .* rejected .*(no healthy devices present|kubelet is stopped|code = (Unavailable|Canceled)|capacity: 0$)`)
+
+func TestPromisesHoldUnderChaos(t *testing.T) {
+	if testing.Short() {
+		t.Skip("needs a cluster")
+	}
+	r := start(t)
+	watcher, err := r.Begin(t.Context())
+	require.NoError(t, err)
+	defer watcher.Stop()
+	r.Create(
+		rig.Budget("tenant-acme", v1alpha1.GPUBudgetSpec{Total: new(int32(12))}),
+		rig.Budget("tenant-acme-dev", v1alpha1.GPUBudgetSpec{Classes: map[string]int32{"h100": 5}}),
+		rig.Budget("tenant-other", v1alpha1.GPUBudgetSpec{Memory: new(resource.MustParse("640Gi"))}),
+	)
+	bystander := rig.VM("tenant-quiet", "bystander", rig.Class("t4-4q", 1))
+	r.Create(bystander)
+	before := r.Running(bystander)
+
+	began := time.Now()
+	operations, faults := storm(t, r)
+	t.Logf("in %s, %d operations: %s", time.Since(began).Round(time.Second), operations.total(), operations)
+	t.Logf("%d faults: %s", faults.total(), faults)
+
+	r.Leader()
+	awaitRest(r, watcher)
+	after := r.Running(bystander)
+	assert.Equal(t, before.UID, after.UID, "a running VM was disturbed")
+	assert.Equal(t, rig.Addresses(before), rig.Addresses(after))
+
+	// It forces nothing, so it fails on any gate, finalizer or device that is left.
+	assert.NoError(t, r.Reset(t.Context()))
+	judge(t, r, watcher)
+}
+
+func start(t *testing.T) *rig.Test {
+	dir, err := os.MkdirTemp("", "gpuberth-") //nolint:usetesting // Sockets need a short path, and a failure keeps the logs.
+	require.NoError(t, err)
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Log("The rig's logs are in", dir)
+		} else {
+			os.RemoveAll(dir)
+		}
+	})
+	r, err := rig.Start(t.Context(), dir, rig.Options{
+		Binders:        2,
+		BinderFlags:    []string{"--lease-duration=8s", "--loss-grace=" + lossGrace.String(), "--start-grace=1s", "--earmark-after=3s", "--earmark-for=10s"},
+		APIServerFlags: []string{"--etcd-compaction-interval=0"},
+	})
+	require.NoError(t, err)
+	t.Cleanup(r.Stop)
+	return r.For(t)
+}
+
+// storm runs the tenants and the faults side by side, until there has been enough of both.
+func storm(t *testing.T, r *rig.Test) (operations, faults *counts) {
+	operations, faults = &counts{}, &counts{}
+	enough := func() bool {
+		return t.Failed() || operations.total() >= *leastOperations && faults.total() >= *leastFaults && faults.kinds() == len(controlFaults)+len(nodeFaults)
+	}
+	var running sync.WaitGroup
+	for i, tenant := range newTenants(r) {
+		running.Go(func() { tenant.run(t.Context(), random(i), operations, enough) })
+	}
+	for i, lane := range [][]fault{controlFaults, nodeFaults} {
+		running.Go(func() {
+			s := &saboteur{r.Rig, random(-1 - i)}
+			assert.NoError(t, s.run(t.Context(), lane, faults, operations, enough))
+		})
+	}
+	running.Wait()
+	return operations, faults
+}
+
+// awaitRest waits until everything that fits is bound, and all else says why not.
+func awaitRest(r *rig.Test, watcher *invariant.Watcher) {
+	r.Eventually("the binder to come to rest", func(ctx context.Context) error {
+		unfinished, err := watcher.Unfinished(ctx)
+		if len(unfinished) > 0 {
+			return errors.New(strings.Join(unfinished, "\n"))
+		}
+		var pods corev1.PodList
+		if err := errors.Join(err, r.Client.List(ctx, &pods)); err != nil {
+			return err
+		}
+		for _, pod := range pods.Items {
+			if pod.DeletionTimestamp != nil || pod.Status.Phase == corev1.PodPending && len(pod.Spec.SchedulingGates) == 0 {
+				return fmt.Errorf("%s is on its way", client.ObjectKeyFromObject(&pod))
+			}
+		}
+		return nil
+	})
+}
+
+// judge reads the history from etcd. A restart of the API server empties its
+// cache, so no watch that ran at the time would have seen every version.
+func judge(t *testing.T, r *rig.Test, watcher *invariant.Watcher) {
+	assert.Empty(t, r.Crashes())
+	r.StopPrograms()
+	r.Must(r.RestartAPIServer(t.Context(), "--watch-cache=false"))
+	r.Must(watcher.Follow(t.Context()))
+	broken, err := watcher.Faults(t.Context())
+	r.Must(err)
+	all := len(broken)
+	broken = slices.DeleteFunc(broken, pluginWasAway.MatchString)
+	t.Logf("%d versions judged; %d pods reached a kubelet, and %d were rejected while its plugin was away", watcher.Versions(), watcher.Admissions(), all-len(broken))
+	for _, fault := range broken {
+		t.Error(fault)
+	}
+	assert.Greater(t, watcher.Admissions(), 1+*leastOperations/100, "too few VMs started for the run to show anything")
+}
