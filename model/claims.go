@@ -102,7 +102,8 @@ func (v *vmi) cover(nodeName string, resource corev1.ResourceName) (occupied, co
 		if len(here) > 0 {
 			counted += d.count
 		}
-		if slices.ContainsFunc(here, placement.occupies) {
+		// What the pods will hold beyond their devices is taken as soon as that is decided.
+		if d.occupies(nodeName) && d.target().vmi.UID == v.uid {
 			occupied += d.count
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	virtv1 "kubevirt.io/api/core/v1"
 
@@ -269,4 +270,16 @@ func TestAConflictBetweenClassesGivesNoHeldUnitToARawPod(t *testing.T) {
 	w.settle()
 	assert.Equal(t, states{"vm-gpu-0": "Bound n1"}, w.devices())
 	assert.Empty(t, w.nodeOf("other/pod"))
+}
+
+func TestPodThatOutlivesItsAttachmentIsCountedAsSoonAsThatIsDecided(t *testing.T) {
+	w := newWorld(t)
+	w.node("n1", 4)
+	w.run("train", holding, h100s(2))
+	w.store.Remove(store.Get[*corev1.Node](w.store, "", "n1"))
+	w.store.Remove(w.vmi("train"))
+	require.NotEmpty(t, w.Plan(w.now).Actions, "the device is detached, as its node is dead")
+
+	w.node("n1", 4)
+	assert.Zero(t, w.FreeOnNode("n1", "h100"), "the pod has two units, and the device two")
 }
