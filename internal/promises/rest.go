@@ -94,6 +94,12 @@ func (c *Checker) squats(p *pod) string {
 		if max(t.kept, t.inPods) > c.size(p.node(), resource) {
 			continue // A card that fails evicts nobody.
 		}
+		// Nor does a VM that waits at the gate and could not start anyway.
+		for i, d := range slices.Backward(t.idle) {
+			if d.user() != "" {
+				t.kept, t.idle = t.kept-d.units(), slices.Delete(t.idle, i, i+1)
+			}
+		}
 		others := slices.DeleteFunc(t.borrowers, func(other *pod) bool { return other == p || !c.staying(other) })
 		if c.roomBeside(others, p, t, resource) < amount(p.requests, resource) {
 			return fmt.Sprintf("is left on %s of %s that are held and not lent to it", resource, p.node())
