@@ -143,7 +143,18 @@ func (c *chaos) crash() {
 	c.crashes++
 	c.late = append(c.late, slices.DeleteFunc(c.writes, func(*model.Action) bool { return c.oneIn(3) })...)
 	c.leader, c.writes = nil, nil
-	c.unfenced = slices.DeleteFunc(c.contested(), func(obj model.Object) bool { return c.bug.unfenced || !fenced(obj) })
+	if !c.bug.unfenced {
+		c.unfenced = model.Undecided(listed[v1alpha1.GPUDevice](c), listed[corev1.Pod](c))
+	}
+}
+
+func listed[T any](c *chaos) (items []T) {
+	for _, obj := range c.contested() {
+		if item, ok := any(obj).(*T); ok {
+			items = append(items, *item)
+		}
+	}
+	return items
 }
 
 // freeze has a leader decide on a change, and stop with its writes under way. The next one then works for a while.
@@ -157,13 +168,6 @@ func (c *chaos) freeze() {
 		pick(c, []func(){c.user, c.user, c.fault})()
 		c.round()
 	}
-}
-
-func fenced(obj model.Object) bool {
-	if d, ok := obj.(*v1alpha1.GPUDevice); ok {
-		return d.Status.Phase != v1alpha1.PhaseBound && d.Status.Phase != v1alpha1.PhaseAttached
-	}
-	return len(obj.(*corev1.Pod).Spec.SchedulingGates) > 0
 }
 
 // takeOver does one step of what the binder does before it leads: it touches what it listed, and then catches up.

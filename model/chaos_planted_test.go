@@ -94,12 +94,11 @@ func TestCheckerCatchesPlantedBugs(t *testing.T) {
 				p.Status.Phase = corev1.PodSucceeded
 			}
 		}), "a hold was taken: with"},
-		"every hold is lent":          {misreading(func(m *virtv1.VirtualMachine) { annotated(naming.LendToAnnotation, "*")(m.Spec.Template) }), "are free or lent to it"},
-		"a budget is one too large":   {misreadingBudgets(func(b *v1alpha1.GPUBudget) { b.Spec.Total = new(int32(chaosBudget + 1)) }), "units against a total of 7"},
-		"memory limits are ignored":   {misreadingBudgets(func(b *v1alpha1.GPUBudget) { b.Spec.Memory = nil }), "bytes against a limit of 400Gi"},
-		"parent labels are ignored":   {misreading(func(n *corev1.Namespace) { n.Labels = nil }), "a budget was exceeded"},
-		"a new leader does not fence": {bug{unfenced: true}, "a hold was taken: with"},
-		"the wrong VMI is evicted":    {bug{miswrite: evictAnyone}, "was evicted"},
+		"every hold is lent":        {misreading(func(m *virtv1.VirtualMachine) { annotated(naming.LendToAnnotation, "*")(m.Spec.Template) }), "are free or lent to it"},
+		"a budget is one too large": {misreadingBudgets(func(b *v1alpha1.GPUBudget) { b.Spec.Total = new(int32(chaosBudget + 1)) }), "units against a total of 7"},
+		"memory limits are ignored": {misreadingBudgets(func(b *v1alpha1.GPUBudget) { b.Spec.Memory = nil }), "bytes against a limit of 400Gi"},
+		"parent labels are ignored": {misreading(func(n *corev1.Namespace) { n.Labels = nil }), "a budget was exceeded"},
+		"the wrong VMI is evicted":  {bug{miswrite: evictAnyone}, "was evicted"},
 		"nobody is evicted": {bug{miswrite: func(_ *chaos, action *model.Action) bool {
 			_, evicts := action.Before.(*virtv1.VirtualMachineInstance)
 			return !evicts

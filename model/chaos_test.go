@@ -57,8 +57,6 @@ func newChaos(t *testing.T, seed uint64, planted bug) *chaos {
 		kind := reflect.TypeOf(obj).String()
 		c.unseen[kind] = append(c.unseen[kind], version{obj, exists})
 	})
-	c.populate()
-	c.quiesce()
 	return c
 }
 
@@ -78,6 +76,8 @@ func (c *chaos) trace(args ...any) {
 
 // simulate plays one seed, lets it come to rest, and returns what went wrong.
 func (c *chaos) simulate() []string {
+	c.populate()
+	c.quiesce()
 	moves := slices.Concat(
 		slices.Repeat([]func(){c.user, c.user, c.user, c.see, c.see, c.send, c.send, func() { c.round() }}, 4),
 		[]func(){c.fault, c.fault, c.operator, c.crash, c.freeze, c.landLate, c.landLate, c.landLate, c.quiesce, c.schedule, func() { c.now = c.now.Add(2 * time.Minute) }},

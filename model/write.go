@@ -46,7 +46,7 @@ func (c *cycle) write(d *device) {
 	case !d.stored:
 		action.Verb, action.Before = Create, nil
 		d.obj.CreationTimestamp, after.CreationTimestamp = metav1.NewTime(c.now), metav1.Time{}
-	case c.mendMetadata(d, after):
+	case c.mendMetadata(d, after), announceMove(d, after):
 		action.Verb = Update
 	default:
 		action.Verb = UpdateStatus

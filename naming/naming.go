@@ -60,6 +60,8 @@ const (
 	PinnedAtAnnotation = Group + "/pinned-at"
 	// PermittedAnnotation on the KubeVirt resource holds, as JSON, the entries of permittedHostDevices that the binder added.
 	PermittedAnnotation = Group + "/permitted-host-devices"
+	// MovingAnnotation is on a device from just before it moves to another node until it has.
+	MovingAnnotation = Group + "/moving"
 	// LeaderAnnotation is written by a new leader to make its predecessor's late writes fail.
 	LeaderAnnotation = Group + "/leader"
 )

@@ -3,7 +3,6 @@ package leader
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -16,10 +15,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/model"
 	"github.com/gpuberth/gpuberth/naming"
 )
 
-// fence makes a former leader's late binds and pins fail their preconditions, by
+// fence makes a former leader's late binds, moves and pins fail their preconditions, by
 // changing every object that one could be for. A write that lands first is in
 // the list that follows. It tries until it has succeeded or the context ends.
 func (l *Leader) fence(ctx context.Context) error {
@@ -42,21 +42,10 @@ func (l *Leader) touchUndecided(ctx context.Context, touch client.Patch) error {
 	if err := l.Client.List(ctx, &pods, client.MatchingFields{"spec.nodeName": ""}); err != nil {
 		return fmt.Errorf("listing unscheduled pods: %w", err)
 	}
-	var undecided []client.Object
-	for i := range devices.Items {
-		if phase := devices.Items[i].Status.Phase; phase != v1alpha1.PhaseBound && phase != v1alpha1.PhaseAttached {
-			undecided = append(undecided, &devices.Items[i])
-		}
-	}
-	for i := range pods.Items {
-		if slices.Contains(pods.Items[i].Spec.SchedulingGates, corev1.PodSchedulingGate{Name: naming.Gate}) {
-			undecided = append(undecided, &pods.Items[i])
-		}
-	}
 
 	var group errgroup.Group
 	group.SetLimit(writers)
-	for _, obj := range undecided {
+	for _, obj := range model.Undecided(devices.Items, pods.Items) {
 		group.Go(func() error {
 			ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 			defer cancel()
