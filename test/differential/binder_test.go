@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/internal/promises"
 	"github.com/gpuberth/gpuberth/internal/store"
 	"github.com/gpuberth/gpuberth/model"
 	"github.com/gpuberth/gpuberth/naming"
@@ -25,6 +26,7 @@ const classTaint = "gpus-only"
 type binder struct {
 	*plane
 	snapshot *model.Snapshot
+	checker  *promises.Checker
 	memory   *store.Store
 	now      time.Time
 }
@@ -32,20 +34,21 @@ type binder struct {
 // ask creates a scenario and has the model answer its pods, until it refuses one.
 // That one's gate is lifted with no pin, so that the scheduler may look for a node itself.
 func (p *plane) ask(ctx context.Context, s *scenario) error {
-	b := binder{plane: p, snapshot: model.New(model.DefaultOptions()), now: time.Now()}
-	b.memory = store.New(store.Feed(b.snapshot))
+	s.checker = promises.New("")
+	b := &binder{plane: p, checker: s.checker, snapshot: model.New(model.DefaultOptions()), now: time.Now()}
+	b.memory = store.New(b.see)
 	b.memory.Put(&v1alpha1.GPUClass{ObjectMeta: metav1.ObjectMeta{Name: "h100"}, Spec: v1alpha1.GPUClassSpec{
 		Mode: v1alpha1.ModePassthrough, ResourceName: gpu,
 		Tolerations: []v1alpha1.Toleration{{Key: classTaint, Operator: "Exists"}},
 	}})
 	for _, obj := range p.shared {
-		b.snapshot.Set(obj)
+		b.see(obj, true)
 	}
 	for _, obj := range s.objects() {
 		if err := p.create(ctx, obj); err != nil {
 			return err
 		}
-		b.snapshot.Set(obj)
+		b.see(obj, true)
 	}
 	for _, a := range s.arrivals {
 		if err := b.admit(ctx, a); err != nil {
@@ -60,6 +63,12 @@ func (p *plane) ask(ctx context.Context, s *scenario) error {
 		}
 	}
 	return nil
+}
+
+func (b *binder) see(obj model.Object, exists bool) {
+	store.Feed(b.snapshot)(obj, exists)
+	b.checker.Observe(obj, exists)
+	b.checker.CaughtUp()
 }
 
 // objects returns what is there before the first pod arrives.
@@ -92,7 +101,7 @@ func (b *binder) admit(ctx context.Context, a *arrival) error {
 	if err := b.create(ctx, a.pod); err != nil {
 		return err
 	}
-	b.snapshot.Set(a.pod.DeepCopy())
+	b.see(a.pod.DeepCopy(), true)
 	return nil
 }
 
@@ -115,7 +124,7 @@ func (b *binder) settle(ctx context.Context, a *arrival) error {
 			if err := b.client.Update(ctx, a.pod); err != nil {
 				return fmt.Errorf("pinning %s: %w", pod.Name, err)
 			}
-			b.snapshot.Set(a.pod)
+			b.see(a.pod, true)
 		}
 	}
 	if a.pin = a.pod.Annotations[naming.NodeAnnotation]; a.pin == "" {

@@ -59,6 +59,12 @@ func TestTheBinderAndTheSchedulerAgree(t *testing.T) {
 			}
 			t.Errorf("seed %d: %s", *seed, fault)
 		}
+		for _, a := range s.arrivals {
+			if a.pin != "" {
+				s.checker.Observe(scheduled[a.pod.Name], true)
+			}
+		}
+		assert.Empty(t, s.checker.Faults(), "seed %d, %s", *seed, s.name)
 	}
 	for _, what := range slices.Sorted(maps.Keys(seen)) {
 		t.Logf("%5d  %s", seen[what], what)

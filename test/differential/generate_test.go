@@ -10,6 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
+
+	"github.com/gpuberth/gpuberth/internal/promises"
 )
 
 const gpu = "nvidia.com/GH100_H100"
@@ -23,6 +25,8 @@ type scenario struct {
 	storage  []client.Object
 	running  []*corev1.Pod
 	arrivals []*arrival
+	// checker sees what the model sees, and then the pinned pods as the scheduler has left them.
+	checker *promises.Checker
 }
 
 // arrival is a pod that asks for GPUs.
