@@ -29,7 +29,7 @@ func measureCluster(ctx context.Context, r *report, dir string, c *cloud) time.D
 	progress("loading it into a real API server")
 	p := newPlane(ctx, dir)
 	defer p.Stop()
-	p.put(ctx, store.List[model.Object](c.store))
+	p.load(ctx, store.List[model.Object](c.store))
 	batch := c.nodes * 3 / 10
 
 	progress("measuring kube-scheduler, and bare writes")
@@ -57,7 +57,7 @@ func measureCluster(ctx context.Context, r *report, dir string, c *cloud) time.D
 		for i := range pods {
 			pods[i] = c.plainPod(first + i)
 		}
-		p.put(ctx, pods)
+		p.load(ctx, pods)
 	}
 	binder = p.startBinder(false)
 	defer binder.Kill()

@@ -56,9 +56,18 @@ func keyOf(obj model.Object) []byte {
 	return []byte(path.Join("/registry", kind.Group, strings.Replace(resource.Resource, "nodes", "minions", 1), obj.GetNamespace(), obj.GetName()))
 }
 
-// put stores objects as the API server would: its own kinds as protobuf, and the others as JSON.
+// load is for when nobody watches. Objects share a revision, and a watch that was resumed there would miss some.
+func (e etcd) load(ctx context.Context, objects []model.Object) {
+	e.store(ctx, objects, 100)
+}
+
 func (e etcd) put(ctx context.Context, objects []model.Object) {
-	e.each(ctx, objects, func(obj model.Object) any {
+	e.store(ctx, objects, 1)
+}
+
+// store writes objects as the API server would: its own kinds as protobuf, and the others as JSON.
+func (e etcd) store(ctx context.Context, objects []model.Object, batchSize int) {
+	e.each(ctx, objects, batchSize, func(obj model.Object) any {
 		obj = typed(obj)
 		if obj.SetResourceVersion(""); obj.GetUID() == "" {
 			obj.SetUID(uuid.NewUUID())
@@ -76,13 +85,13 @@ func (e etcd) put(ctx context.Context, objects []model.Object) {
 }
 
 func (e etcd) remove(ctx context.Context, objects []model.Object) {
-	e.each(ctx, objects, func(obj model.Object) any {
+	e.each(ctx, objects, 1, func(obj model.Object) any {
 		return map[string]any{"requestDeleteRange": map[string][]byte{"key": keyOf(obj)}}
 	})
 }
 
-func (e etcd) each(ctx context.Context, objects []model.Object, operation func(model.Object) any) {
-	for batch := range slices.Chunk(objects, 100) {
+func (e etcd) each(ctx context.Context, objects []model.Object, batchSize int, operation func(model.Object) any) {
+	for batch := range slices.Chunk(objects, batchSize) {
 		operations := make([]any, len(batch))
 		for i, obj := range batch {
 			operations[i] = operation(obj)

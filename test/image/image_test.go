@@ -47,6 +47,16 @@ func TestImage(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, "gpuberth-binder version v1.2.3", out)
 	})
+	t.Run("windows need no zoneinfo files", func(t *testing.T) {
+		root, err := store.Run("mount", container)
+		require.NoError(t, err)
+		require.DirExists(t, filepath.Join(root, "usr"))
+		require.NoDirExists(t, filepath.Join(root, "usr/share/zoneinfo"))
+		goCommand(t, "test", "-vet", "off", "-c", "-o", filepath.Join(root, "daily.test"), "./model/internal/daily")
+		out, err := run("/daily.test", "-test.v")
+		require.NoError(t, err)
+		assert.Contains(t, out, "--- PASS: TestTheDaysWhenTheClocksChange")
+	})
 	t.Run("the user is not root", func(t *testing.T) {
 		user, err := store.Run("inspect", "--format", "{{.OCIv1.Config.User}}", container)
 		require.NoError(t, err)
