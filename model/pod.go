@@ -13,7 +13,7 @@ import (
 	"github.com/gpuberth/gpuberth/naming"
 )
 
-// pod is a pod that has not finished. It is seated on the node that it runs on,
+// pod is a pod that has not finished, and is no bystander. It is seated on the node that it runs on,
 // is pinned to, or has been chosen for.
 type pod struct {
 	flight
@@ -67,16 +67,28 @@ func (p *pod) vmiUID() types.UID {
 }
 
 func (s *Snapshot) setPod(k key, obj *corev1.Pod) {
-	p := s.pods[k]
-	if p != nil && (obj == nil || obj.UID != p.uid || types.UID(obj.Annotations[naming.VMIAnnotation]) != p.vmiUID()) {
-		s.dropPod(p)
-		p = nil
-	}
 	if obj == nil {
+		with(s.pods[k], s.dropPod)
+		s.dropBystander(k)
 		return
 	}
 	facts := fit.NewPod(obj)
 	facts.Owner = types.UID(obj.Annotations[naming.VMIAnnotation])
+	if isBystander(obj, facts) {
+		with(s.pods[k], s.dropPod)
+		s.setBystander(k, facts, obj.Spec.NodeName)
+		return
+	}
+	s.dropBystander(k)
+	s.followPod(k, obj, facts)
+}
+
+func (s *Snapshot) followPod(k key, obj *corev1.Pod, facts *fit.Pod) {
+	p := s.pods[k]
+	if p != nil && (obj.UID != p.uid || facts.Owner != p.vmiUID()) {
+		s.dropPod(p)
+		p = nil
+	}
 	if p == nil {
 		p = &pod{key: k, uid: obj.UID, facts: facts}
 		s.pods[k] = p
@@ -143,32 +155,36 @@ func (s *Snapshot) seat(p *pod, nodeName string) {
 	}
 	s.cluster.Seat(p.facts, nodeName)
 	s.postPod(p)
-	s.signalPods(p)
+	s.signalPods(p.key.Namespace)
 }
 
 func (s *Snapshot) unseat(p *pod) {
-	nodeName := p.facts.Node()
-	if nodeName == "" {
+	if p.facts.Node() == "" {
 		return
 	}
-	s.cluster.Unseat(p.facts)
+	s.vacate(p.key.Namespace, p.facts)
 	s.post(&p.promised, nil)
 	s.postPod(p)
-	s.signalPods(p)
-	if n := s.nodes[nodeName]; n != nil {
+}
+
+// vacate takes a pod off its node, and wakes whoever it may have been in the way of.
+func (s *Snapshot) vacate(namespace string, facts *fit.Pod) {
+	if n := s.nodes[facts.Node()]; n != nil {
 		for _, entry := range n.entries {
 			s.queue.signal(blocker{onRoom, string(entry.pool.resource)})
 		}
 	}
-	if p.facts.Repels() {
+	s.cluster.Unseat(facts)
+	s.signalPods(namespace)
+	if facts.Repels() {
 		s.queue.signal(blocker{onTopology, ""})
 	}
-	if p.facts.HasClaims() {
+	if facts.HasClaims() {
 		s.queue.signal(blocker{onVolumes, ""})
 	}
 }
 
-func (s *Snapshot) signalPods(p *pod) {
-	s.queue.signal(blocker{onPods, p.key.Namespace})
+func (s *Snapshot) signalPods(namespace string) {
+	s.queue.signal(blocker{onPods, namespace})
 	s.queue.signal(blocker{onPods, ""})
 }

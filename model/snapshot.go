@@ -62,6 +62,7 @@ type Snapshot struct {
 	pendingIn  index.Index[string, *device] // likewise, and no template devices
 
 	pods        map[key]*pod
+	bystanders  map[key]*fit.Pod
 	vmis        map[types.UID]*vmi
 	vmiByName   map[key]*vmi
 	vmisNaming  index.Index[key, *vmi] // by device
@@ -95,6 +96,7 @@ func New(options Options) *Snapshot {
 		successors:  index.Index[types.UID, *device]{},
 		byUID:       map[types.UID]*device{},
 		pods:        map[key]*pod{},
+		bystanders:  map[key]*fit.Pod{},
 		vmis:        map[types.UID]*vmi{},
 		vmiByName:   map[key]*vmi{},
 		vmisNaming:  index.Index[key, *vmi]{},

@@ -4,12 +4,13 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"unique"
 )
 
 // Every pod of the cluster is kept, and two small maps would be more than half of each.
 
-// packedLabels are keys and values by turns, each ended by a byte that no label can have.
-type packedLabels string
+// packedLabels are keys and values by turns, each ended by a byte that no label can have. Replicas share theirs.
+type packedLabels struct{ unique.Handle[string] }
 
 const labelEnd = "\x00"
 
@@ -18,12 +19,12 @@ func pack(labels map[string]string) packedLabels {
 	for _, key := range slices.Sorted(maps.Keys(labels)) {
 		fields = append(fields, key, labels[key])
 	}
-	return packedLabels(strings.Join(append(fields, ""), labelEnd))
+	return packedLabels{unique.Make(strings.Join(append(fields, ""), labelEnd))}
 }
 
 // Lookup, Has and Get are what a selector asks.
 func (p packedLabels) Lookup(label string) (string, bool) {
-	for rest := string(p); rest != ""; {
+	for rest := p.Value(); rest != ""; {
 		var key, value string
 		key, rest, _ = strings.Cut(rest, labelEnd)
 		if value, rest, _ = strings.Cut(rest, labelEnd); key == label {

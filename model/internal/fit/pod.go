@@ -18,15 +18,23 @@ type Pod struct {
 	// Owner is for the caller to set and read.
 	Owner types.UID
 
-	namespace    string
-	labels       packedLabels
-	terminating  bool
+	namespace   string
+	labels      packedLabels
+	terminating bool
+	node        string
+	*ties
+}
+
+// ties are what few pods have.
+type ties struct {
 	ports        []hostPort
 	antiAffinity []term
 	claims       []types.NamespacedName
 	turn         *turn // nil if it has no claims
-	node         string
 }
+
+// noTies is shared, and never modified.
+var noTies ties
 
 // NewPod returns a pod that is on no node yet.
 func NewPod(obj *corev1.Pod) *Pod {
@@ -35,7 +43,7 @@ func NewPod(obj *corev1.Pod) *Pod {
 		namespace:   obj.Namespace,
 		labels:      pack(obj.Labels),
 		terminating: obj.DeletionTimestamp != nil,
-		ports:       hostPorts(obj),
+		ties:        &ties{ports: hostPorts(obj)},
 	}
 	pod.Requests[corev1.ResourcePods] = 1
 	if affinity := obj.Spec.Affinity; affinity != nil && affinity.PodAntiAffinity != nil {
@@ -51,6 +59,8 @@ func NewPod(obj *corev1.Pod) *Pod {
 	}
 	if pod.HasClaims() {
 		pod.turn = &turn{ptr.Deref(obj.Spec.Priority, 0), obj.CreationTimestamp.Unix(), obj.Name}
+	} else if len(pod.ports) == 0 && !pod.Repels() {
+		pod.ties = &noTies
 	}
 	return pod
 }
