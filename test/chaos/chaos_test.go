@@ -60,7 +60,7 @@ func TestPromisesHoldUnderChaos(t *testing.T) {
 	t.Logf("%d faults: %s", faults.total(), faults)
 
 	r.Leader()
-	awaitRest(r, watcher)
+	assert.NoError(t, awaitRest(t.Context(), r, watcher))
 	after := r.Running(bystander)
 	assert.Equal(t, before.UID, after.UID, "a running VM was disturbed")
 	assert.Equal(t, rig.Addresses(before), rig.Addresses(after))
@@ -111,8 +111,8 @@ func storm(t *testing.T, r *rig.Test) (operations, faults *counts) {
 }
 
 // awaitRest waits until everything that fits is bound, and all else says why not.
-func awaitRest(r *rig.Test, watcher *invariant.Watcher) {
-	r.Eventually("the binder to come to rest", func(ctx context.Context) error {
+func awaitRest(ctx context.Context, r *rig.Test, watcher *invariant.Watcher) error {
+	return r.Await(ctx, "the binder to come to rest", func(ctx context.Context) error {
 		unfinished, err := watcher.Unfinished(ctx)
 		if len(unfinished) > 0 {
 			return errors.New(strings.Join(unfinished, "\n"))

@@ -118,7 +118,8 @@ func (n *Node) end(p *admittedPod, phase corev1.PodPhase) {
 func (n *Node) report(ctx context.Context, pod *corev1.Pod, p *admittedPod) error {
 	pods := n.clients.CoreV1().Pods(pod.Namespace)
 	if finished(pod.Status.Phase) {
-		if pod.DeletionTimestamp == nil || ptr.Deref(pod.DeletionGracePeriodSeconds, 0) == 0 {
+		// The API server ends the grace and removes the pod in two writes, so a deletion that was cut short is made again.
+		if pod.DeletionTimestamp == nil || ptr.Deref(pod.DeletionGracePeriodSeconds, 0) == 0 && len(pod.Finalizers) > 0 {
 			return nil
 		}
 		return pods.Delete(ctx, pod.Name, metav1.DeleteOptions{GracePeriodSeconds: ptr.To[int64](0), Preconditions: metav1.NewUIDPreconditions(string(pod.UID))})
