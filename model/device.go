@@ -293,7 +293,8 @@ func (s *Snapshot) followClaims(d *device, before []placement) {
 	for _, c := range d.claims {
 		if c.kind == earmarked {
 			s.earmarks.Add(d.key.Namespace, d)
-		} else if c.kind == lendable {
+		}
+		if c.kind == lendable {
 			s.queue.signal(blocker{onSpare, c.name}) // It may be lent to somebody else now.
 		}
 	}

@@ -188,6 +188,26 @@ func TestVMsThatStartTogetherCountEachOthersCPU(t *testing.T) {
 	assert.Equal(t, "n2", w.nodeOf("c"))
 }
 
+func TestAPodWithoutDevicesTakesRoomWhileItIsOnANode(t *testing.T) {
+	w := newWorld(t)
+	w.node("n1", 8)
+	w.runningPod("b", "server", "", 0, func(p *corev1.Pod) { p.Spec.Containers = asking(corev1.ResourceList{corev1.ResourceCPU: units(1000)}) })
+	for _, gives := range []func(){
+		func() { edit(w, "b", "server", func(p *corev1.Pod) { p.Spec.Containers = asking(nil) }) },
+		func() { edit(w, "b", "server", func(p *corev1.Pod) { p.Status.Phase = corev1.PodSucceeded }) },
+	} {
+		edit(w, "b", "server", func(p *corev1.Pod) {
+			p.Spec.NodeName, p.Spec.Containers = "n1", asking(corev1.ResourceList{corev1.ResourceCPU: units(1000)})
+		})
+		w.run("a/vm", h100s(1))
+		assert.Contains(t, w.told("a/vm"), "NoFit")
+		gives()
+		w.settle()
+		assert.Equal(t, "n1", w.nodeOf("a/vm"))
+		w.stop("a/vm")
+	}
+}
+
 func TestAVMsOwnTolerationOpensATaintedNode(t *testing.T) {
 	w := newWorld(t)
 	w.node("n1", 8, tainted("dedicated", "NoSchedule"))

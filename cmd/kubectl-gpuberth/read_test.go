@@ -143,7 +143,7 @@ func TestBadUse(t *testing.T) {
 		want  string
 	}{
 		{object("GPUSchedule", "night"), nil, `has no kind "GPUSchedule"`},
-		{object("GPULayout", "mixed"), nil, `has no kind "GPULayout"`},
+		{object("GPUPool", "mixed"), nil, `has no kind "GPUPool"`},
 		{strings.Replace(h100, "v1alpha1", "v1", 1), nil, `apiVersion is "gpuberth.io/v1", and a GPUClass needs gpuberth.io/v1alpha1`},
 		{"apiVersion: v1\nkind: Node", nil, "metadata.name: Required value"},
 		{object("GPUClass", "a.b", "spec: {mode: VGPU}"), nil, "must be a DNS label"},

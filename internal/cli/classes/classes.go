@@ -124,11 +124,12 @@ func describe(s *model.Snapshot, stored *v1alpha1.GPUClass, verdict live.Verdict
 		return c.Status == metav1.ConditionFalse && c.Type != v1alpha1.ConditionConflict
 	})
 	refused := verdict.Refusal != nil && !verdict.Is(live.BinderUnavailable)
-	if refused && (i < 0 || !verdict.Is(model.NoCapacity)) {
+	switch {
+	case refused && (i < 0 || !verdict.Is(model.NoCapacity)):
 		class.Reason, class.Message, class.LargestOrder = string(verdict.Refusal.Reason), verdict.Refusal.Message, 0
-	} else if i >= 0 {
+	case i >= 0:
 		class.Reason, class.Message, class.LargestOrder = stored.Status.Conditions[i].Reason, stored.Status.Conditions[i].Message, 0
-	} else if !verdict.Budgeted && class.Free == 0 && len(stored.Status.Conditions) > 0 {
+	case !verdict.Budgeted && class.Free == 0 && len(stored.Status.Conditions) > 0:
 		class.Reason, class.Message = string(model.NoCapacity), "none of its units is free; an order waits until some are freed or added"
 	}
 	return class
