@@ -66,8 +66,8 @@ func (s *Snapshot) deviceSubject(d *device) corev1.ObjectReference {
 	return referTo(v1alpha1.GroupVersion.WithKind("GPUDevice"), d.key, d.obj.UID)
 }
 
-// mendMetadata gives a device its finalizer before it is attached, and gives a
-// template device to its VM once that holds its GPUs. It reports whether it changed anything.
+// mendMetadata gives a device that lacks it its finalizer before it is attached, and
+// gives a template device to its VM once that holds its GPUs. It reports whether it changed anything.
 func (s *Snapshot) mendMetadata(d *device, obj *v1alpha1.GPUDevice) bool {
 	if obj.DeletionTimestamp != nil {
 		return false

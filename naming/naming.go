@@ -46,7 +46,7 @@ const (
 const (
 	// Gate keeps a pod from the scheduler until the binder has pinned it.
 	Gate = Group + "/binder"
-	// Finalizer keeps a device while a VMI uses it, and a class while it has devices.
+	// Finalizer keeps a deleted device while a VMI uses it, and a class while it has devices.
 	Finalizer = Group + "/in-use"
 	// TemplateLabel marks, as "true", a device made from a VM's class entries.
 	TemplateLabel = Group + "/template"

@@ -225,6 +225,21 @@ func TestATenantCannotWriteWhatLimitsIt(t *testing.T) {
 	c.used(budget, 2)
 }
 
+const stays = "the finalizer gpuberth.io/in-use stays until the device has been deleted and no VMI has it"
+
+// A deletion that began while it had none could remove it after it had been attached.
+func TestADeviceIsNeverWithoutItsFinalizer(t *testing.T) {
+	c := use(t)
+	tenant, waiting := c.Tenant(acme), rig.Device(acme, "waiting", "h100", 9)
+	waiting.Finalizers = []string{"example.com/theirs"}
+	c.Must(tenant.Create(t.Context(), waiting))
+	assert.Equal(t, []string{"example.com/theirs", "gpuberth.io/in-use"}, waiting.Finalizers)
+	c.forbidden(c.patch(tenant, waiting, `{"metadata": {"finalizers": null}}`), stays)
+	c.Must(c.patch(tenant, waiting, `{"metadata": {"finalizers": ["gpuberth.io/in-use"]}}`))
+	c.Must(tenant.Delete(t.Context(), waiting))
+	c.Gone(waiting)
+}
+
 func TestAnAttachedDeviceOutlastsItsDeletion(t *testing.T) {
 	c := use(t)
 	budget := c.budget(acme, total(8))
@@ -236,7 +251,6 @@ func TestAnAttachedDeviceOutlastsItsDeletion(t *testing.T) {
 	waiting := rig.Device(other, "waiting", "h100", 8)
 	c.Create(waiting)
 
-	const stays = "the finalizer gpuberth.io/in-use stays while a VMI has the device"
 	for _, device := range devices {
 		c.forbidden(c.patch(tenant, device, `{"metadata": {"finalizers": null}}`), stays)
 		c.Must(tenant.Delete(t.Context(), device, client.GracePeriodSeconds(0)))

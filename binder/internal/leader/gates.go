@@ -74,8 +74,8 @@ func (g *gates) sync(ctx context.Context) {
 	g.synced, g.listed, g.told = true, listed, gated
 }
 
-// withNames returns the webhooks as they should be: the chart's, and for each a
-// copy that selects the names, and nothing that the original selects.
+// withNames returns the webhooks as they should be: the chart's, and for each that selects
+// names a copy that selects these, and nothing that the original selects.
 func withNames(webhooks []admissionv1.MutatingWebhook, names []corev1.ResourceName) []admissionv1.MutatingWebhook {
 	charts := slices.DeleteFunc(slices.Clone(webhooks), isCopy)
 	if len(names) == 0 {
@@ -84,7 +84,7 @@ func withNames(webhooks []admissionv1.MutatingWebhook, names []corev1.ResourceNa
 	list, _ := json.Marshal(names) // It is also a CEL list.
 	all := slices.Clone(charts)
 	for _, original := range charts {
-		if len(original.MatchConditions) != 1 || !strings.Contains(original.MatchConditions[0].Expression, noNames) {
+		if !selectsNames(original) {
 			continue
 		}
 		webhook, selects := *original.DeepCopy(), original.MatchConditions[0].Expression
@@ -98,6 +98,10 @@ func withNames(webhooks []admissionv1.MutatingWebhook, names []corev1.ResourceNa
 	return all
 }
 
+func selectsNames(webhook admissionv1.MutatingWebhook) bool {
+	return len(webhook.MatchConditions) == 1 && strings.Contains(webhook.MatchConditions[0].Expression, noNames)
+}
+
 func byName(webhooks []admissionv1.MutatingWebhook) []admissionv1.MutatingWebhook {
 	return slices.SortedFunc(slices.Values(webhooks), func(a, b admissionv1.MutatingWebhook) int { return strings.Compare(a.Name, b.Name) })
 }
@@ -106,14 +110,14 @@ func isCopy(webhook admissionv1.MutatingWebhook) bool {
 	return strings.HasPrefix(webhook.Name, copyPrefix)
 }
 
-// covered returns those of the names that every one of the chart's webhooks has a copy for.
+// covered returns those of the names that every webhook which selects names has a copy for.
 func covered(webhooks []admissionv1.MutatingWebhook, names []corev1.ResourceName) []corev1.ResourceName {
 	return slices.DeleteFunc(slices.Clone(names), func(name corev1.ResourceName) bool {
 		originals, copies := 0, 0
 		for _, webhook := range webhooks {
-			if !isCopy(webhook) {
+			if selectsNames(webhook) {
 				originals++
-			} else if slices.ContainsFunc(webhook.MatchConditions, func(c admissionv1.MatchCondition) bool {
+			} else if isCopy(webhook) && slices.ContainsFunc(webhook.MatchConditions, func(c admissionv1.MatchCondition) bool {
 				return strings.Contains(c.Expression, strconv.Quote(string(name)))
 			}) {
 				copies++

@@ -33,4 +33,5 @@ func TestANameIsGatedOnlyIfEveryWebhookCoversIt(t *testing.T) {
 	assert.Empty(t, covered(withNames(chart(), names)[:3], names))
 	assert.Empty(t, covered(withNames(chart(), names), []corev1.ResourceName{"a.com/"}))
 	assert.Empty(t, covered(nil, names))
+	assert.Equal(t, names, covered(withNames(append(chart(), admissionv1.MutatingWebhook{Name: "finalizer"}), names), names))
 }

@@ -12,9 +12,11 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/utils/ptr"
 	virtv1 "kubevirt.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 	kjson "sigs.k8s.io/json"
@@ -45,6 +47,7 @@ func Register(server webhook.Server, s *state.State, synced <-chan struct{}, kub
 	w := webhooks{s, kubeVirtUser}
 	server.Register("/vmis", serve(synced, w.vmi))
 	server.Register("/pods", serve(synced, w.pod))
+	server.Register("/finalizer", serve(synced, w.finalizer))
 	server.Register("/vms", serve(synced, w.vm))
 	server.Register("/gpudevices", serve(synced, w.device))
 }
@@ -113,6 +116,15 @@ func (w webhooks) pod(ctx context.Context, req *admission.Request, obj *corev1.P
 		response.Result.Message += fmt.Sprintf(" (a launcher must be created by %s, the binder's --kubevirt-user, and this one is by %s)", w.kubeVirtUser, user)
 	}
 	return response
+}
+
+// finalizer is given at creation, because a deletion that has found none goes ahead even if
+// the device gains one meanwhile. It could then take the device from under a VM, and off its budget.
+func (w webhooks) finalizer(ctx context.Context, req *admission.Request, obj *metav1.PartialObjectMetadata) admission.Response {
+	return w.mutate(ctx, req, obj, func(*model.Snapshot) *model.Refusal {
+		controllerutil.AddFinalizer(obj, naming.Finalizer)
+		return nil
+	})
 }
 
 func (w webhooks) vm(ctx context.Context, _ *admission.Request, obj *virtv1.VirtualMachine) admission.Response {

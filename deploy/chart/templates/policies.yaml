@@ -68,11 +68,11 @@ spec:
     reason: Forbidden
     message: only the binder may give a template device an owner
   - expression: >-
-      oldObject == null || !oldObject.?status.?attachedTo.hasValue() ||
+      oldObject == null || (has(oldObject.metadata.deletionTimestamp) && !oldObject.?status.?attachedTo.hasValue()) ||
       !('gpuberth.io/in-use' in oldObject.metadata.?finalizers.orValue([])) ||
       'gpuberth.io/in-use' in object.metadata.?finalizers.orValue([])
     reason: Forbidden
-    message: the finalizer gpuberth.io/in-use stays while a VMI has the device; stop the VM
+    message: the finalizer gpuberth.io/in-use stays until the device has been deleted and no VMI has it
 {{- range list "gpuberth-pods" "gpuberth-vmis" "gpuberth-devices" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1

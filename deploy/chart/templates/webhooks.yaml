@@ -2,7 +2,7 @@
 # binder, so an outage of the binder cannot touch it.
 #
 # For classes with other resource names, the binder adds a copy of each mutating
-# webhook with "name in []" filled in. Keep that text, and one condition each.
+# webhook that has "name in []", with that filled in. Keep the text, and one condition each.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata: {{- include "gpuberth.webhookMetadata" . | nindent 2 }}
@@ -39,6 +39,14 @@ webhooks:
       ((has(object.spec.containers) ? object.spec.containers : []) + (has(object.spec.initContainers) ? object.spec.initContainers : []))
       .exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(name,
       name.startsWith('gpuberth.io/') || name in [])))
+- name: finalizer.gpuberth.io
+  {{- include "gpuberth.webhook" (list . "/finalizer") | nindent 2 }}
+  failurePolicy: Fail
+  rules:
+  - {apiGroups: [gpuberth.io], apiVersions: [v1alpha1], resources: [gpudevices], operations: [CREATE]}
+  matchConditions:
+  - name: not-the-binder
+    expression: request.userInfo.username != '{{ include "gpuberth.binderUser" . }}'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
