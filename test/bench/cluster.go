@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/internal/store"
 	"github.com/gpuberth/gpuberth/model"
 	"github.com/gpuberth/gpuberth/test/internal/cluster"
@@ -23,6 +24,8 @@ import (
 
 // boundLine is in the binder's log once for each order that it binds.
 const boundLine = "phase=Bound"
+
+const floodTenant = "flood"
 
 // measureCluster runs the scheduler and the binder, one after the other, on a real API server. It returns the time of the scheduler's decision.
 func measureCluster(ctx context.Context, r *report, dir string, c *cloud) time.Duration {
@@ -123,8 +126,7 @@ func (p *plane) gateTimes(c *cloud, count int) (times []time.Duration) {
 
 // measureFlood returns the longest time at the gate while another tenant sends orders as fast as sixteen clients can, and goes on past its limit.
 func (p *plane) measureFlood(r *report, c *cloud) time.Duration {
-	const tenant = "flood"
-	check(p.admin.Create(p.ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: tenant}}))
+	check(p.admin.Create(p.ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: floodTenant}}))
 	ctx, stop := context.WithCancel(p.ctx)
 	var flood sync.WaitGroup
 	var admitted, refused atomic.Int64
@@ -132,7 +134,7 @@ func (p *plane) measureFlood(r *report, c *cloud) time.Duration {
 		flood.Go(func() {
 			for ctx.Err() == nil {
 				// No node is that large, so each waits.
-				order := rig.Device(tenant, "", "h100", nodeSize+1)
+				order := rig.Device(floodTenant, "", "h100", nodeSize+1)
 				order.GenerateName = "order-"
 				if err := p.admin.Create(ctx, order); err == nil {
 					admitted.Add(1)
@@ -153,26 +155,31 @@ func (p *plane) measureFlood(r *report, c *cloud) time.Duration {
 	return slices.Max(times)
 }
 
-// measureTakeOver ends the leader, with the flood's orders waiting and one new one that fits.
+// measureTakeOver ends the leader twice: with the flood's orders waiting, and without.
 func (p *plane) measureTakeOver(r *report, c *cloud, leader program) {
+	var flood v1alpha1.GPUDeviceList
+	check(p.admin.List(p.ctx, &flood, client.InNamespace(floodTenant)))
+	leader, crowded := p.replace(c, leader)
+	for i := range flood.Items {
+		p.remove(p.ctx, []model.Object{&flood.Items[i]})
+	}
+	leader, alone := p.replace(c, leader)
+	leader.Signal(syscall.SIGTERM)
+	<-leader.Done()
+	r.note("A new leader's first bind came %s after its election, and %s with %d orders waiting.", alone, crowded, len(flood.Items))
+}
+
+// replace has a standby take over while one new order fits. It returns the time from its election until that has bound.
+func (p *plane) replace(c *cloud, leader program) (program, amount) {
 	standby := p.startBinder(true)
 	leader.Signal(syscall.SIGTERM)
 	<-leader.Done()
 	ended, orders := time.Now(), c.orders(1)
 	p.put(p.ctx, orders)
+	defer p.remove(p.ctx, orders)
 	p.await("the first bind", func() bool { return standby.said(boundLine) > 0 })
 	var lease coordinationv1.Lease
 	check(p.admin.Get(p.ctx, client.ObjectKey{Namespace: rig.Namespace, Name: rig.BinderName}, &lease))
 	binds := slices.DeleteFunc(p.binderWrites(ended, "gpudevices/status"), func(w cluster.Write) bool { return w.Name != orders[0].GetName() })
-	r.note("A new leader's first bind came %s after its election, with the flood's orders waiting.", amount{binds[0].At.Sub(lease.Spec.AcquireTime.Time).Seconds(), "s"})
-	standby.Signal(syscall.SIGTERM)
-	<-standby.Done()
-
-	var waiting metav1.PartialObjectMetadataList
-	waiting.SetGroupVersionKind(typed(orders[0]).GetObjectKind().GroupVersionKind())
-	check(p.admin.List(p.ctx, &waiting, client.InNamespace("flood")))
-	for _, order := range waiting.Items {
-		orders = append(orders, rig.Device(order.Namespace, order.Name, "", 0))
-	}
-	p.remove(p.ctx, orders)
+	return standby, amount{binds[0].At.Sub(lease.Spec.AcquireTime.Time).Seconds(), "s"}
 }
