@@ -86,3 +86,23 @@ func TestANamespaceHasAtMostAThousandOrdersWaiting(t *testing.T) {
 	_, admitted = check(acme)
 	assert.True(t, admitted)
 }
+
+func TestTurnsThatAreNotTakenDelayNoMessage(t *testing.T) {
+	w := newWorld(t, noEarmarks)
+	w.node("n1", 8)
+	w.device(acme, "held", "h100", 1)
+	w.device(acme, "large", "h100", 8)
+	// Each bind gives these a turn, and each release wakes them before it has come.
+	for i := range 100 {
+		w.rawPod(acme, fmt.Sprint("raw-", i), 8)
+	}
+	for range 100 {
+		w.device(acme, "brief", "h100", 1)
+		w.settle()
+		w.store.Remove(w.getDevice("brief"))
+		w.settle()
+	}
+	w.device(acme, "small", "h100", 1)
+	w.after(20 * time.Second)
+	assert.Contains(t, whyNot(w.getDevice("large").Status.Conditions), "6 free in all")
+}

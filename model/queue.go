@@ -225,6 +225,10 @@ func (s *Snapshot) wake(now time.Time) {
 
 // recount gives each task that is parked on a blocker its turn.
 func (q *queue) recount(b blocker, now time.Time) {
+	// A task that is woken sooner gives up its turn, and those must not add up.
+	if last := now.Add(recountAfter + time.Duration(len(q.due))*recountEvery); q.nextRecount.After(last) {
+		q.nextRecount = last
+	}
 	for _, t := range slices.SortedFunc(maps.Keys(q.parked[b]), func(x, y task) int { return cmp.Or(byKey(x.key, y.key), cmp.Compare(x.step, y.step)) }) {
 		q.parked.Remove(b, t)
 		at := later(now.Add(recountAfter), q.nextRecount.Add(-time.Second)) // A second's worth may go at once.
