@@ -1,6 +1,7 @@
 package model
 
 import (
+	"fmt"
 	"math"
 	"slices"
 )
@@ -12,10 +13,22 @@ type want struct {
 	on    blocker
 	class string
 	count int64
+	// These say which nodes would do.
+	selector    map[string]string
+	mayTolerate bool
+}
+
+// lineKey tells apart the lines that wait for one change.
+type lineKey struct {
+	class       string
+	selector    string // quoted, as nothing has checked that it holds only labels
+	count       int64
+	mayTolerate bool
 }
 
 type line struct {
 	want
+	key     lineKey
 	waiting []*ticket // in the order of service
 	// woken is the last to have been since the change, or nil.
 	woken *ticket
@@ -23,14 +36,14 @@ type line struct {
 
 // stand parks the running task in the line for something that cannot be had now.
 func (c *cycle) stand(w want) {
-	q := &c.queue
+	q, k := &c.queue, lineKey{w.class, fmt.Sprintf("%q", w.selector), w.count, w.mayTolerate}
 	if q.lines[w.on] == nil {
-		q.lines[w.on] = map[want]*line{}
+		q.lines[w.on] = map[lineKey]*line{}
 	}
-	l := q.lines[w.on][w]
+	l := q.lines[w.on][k]
 	if l == nil {
-		l = &line{want: w}
-		q.lines[w.on][w] = l
+		l = &line{want: w, key: k}
+		q.lines[w.on][k] = l
 	}
 	t := new(c.ticket)
 	if at, there := slices.BinarySearchFunc(l.waiting, t, byService); !there {
@@ -50,7 +63,7 @@ func (q *queue) leaveLines(t task) {
 	for _, p := range q.places[t] {
 		at, _ := slices.BinarySearchFunc(p.waiting, p.ticket, byService)
 		if p.waiting = slices.Delete(p.waiting, at, at+1); len(p.waiting) == 0 {
-			if delete(q.lines[p.on], p.want); len(q.lines[p.on]) == 0 {
+			if delete(q.lines[p.on], p.key); len(q.lines[p.on]) == 0 {
 				delete(q.lines, p.on)
 			}
 		}
@@ -82,49 +95,76 @@ func (s *Snapshot) callNext(l *line) {
 
 // available may be true of what a task still cannot have, and is never false of what it can.
 func (s *Snapshot) available(w want) bool {
-	return s.most(w.on, w.class) >= w.count
+	c := s.classes[w.class]
+	if c == nil || w.on.kind == onTenant {
+		return s.budgetLeft(w.on.name, c) >= w.count
+	}
+	for b, nodes := range c.pool.buckets {
+		if w.isIn(b) && slices.ContainsFunc(nodes, func(n *node) bool { return n.matches(w.selector) }) {
+			return true
+		}
+	}
+	return false
 }
 
-// most returns the largest count of a class that is available.
-func (s *Snapshot) most(on blocker, className string) (most int64) {
-	c := s.classes[className]
-	if c == nil {
-		return math.MaxInt64
-	}
-	if on.kind == onTenant {
-		if limits := s.budgetLimits(nil, on.name, c, s.useAt(on.name, guaranteed(premise{}))); len(limits) > 0 {
+// budgetLeft returns how many units of a class one namespace's budgets have room for, if every borrower left.
+func (s *Snapshot) budgetLeft(namespace string, c *class) int64 {
+	if c != nil {
+		if limits := s.budgetLimits(nil, namespace, c, s.useAt(namespace, guaranteed(premise{}))); len(limits) > 0 {
 			return tightest(limits).remainder()
 		}
-		return math.MaxInt64
 	}
-	for b := range c.pool.buckets {
-		if on.kind == onUnits {
-			most = max(most, b.free)
-		} else {
-			most = max(most, b.freeable)
+	return math.MaxInt64
+}
+
+func (w *want) isIn(b bucket) bool {
+	if b.tainted && !w.mayTolerate {
+		return false
+	}
+	if w.on.kind == onUnits {
+		return b.free >= w.count
+	}
+	return b.freeable >= w.count
+}
+
+func (w *want) isOn(n *node) bool {
+	for _, entry := range n.entries {
+		if entry.pool.class != nil && entry.pool.class.name == w.class {
+			return w.isIn(entry.bucket) && n.matches(w.selector)
 		}
 	}
-	return most
+	return false
 }
 
 // callFirsts starts each line that a change has opened from its head again.
-func (s *Snapshot) callFirsts(on blocker) {
-	most := map[string]int64{}
-	for w, l := range s.queue.lines[on] {
-		if _, known := most[w.class]; !known {
-			most[w.class] = s.most(on, w.class)
+func (s *Snapshot) callFirsts(change signal) {
+	left := map[string]int64{}
+	opens := func(w *want) bool {
+		if change.kind != onTenant {
+			return w.isOn(change.node)
 		}
-		if l.woken = nil; most[w.class] >= w.count {
+		if _, known := left[w.class]; !known {
+			left[w.class] = s.budgetLeft(change.name, s.classes[w.class])
+		}
+		return left[w.class] >= w.count
+	}
+	for _, l := range s.queue.lines[change.blocker] {
+		if opens(&l.want) {
+			l.woken = nil
 			s.callNext(l)
 		}
 	}
 }
 
-// standOrPark waits for a change in a class's pool: in a line if no node has enough, and otherwise for any.
+// standOrPark waits for a change in a class's pool: in a line if no node that would do has enough, and otherwise for any.
 func (c *cycle) standOrPark(kind blockerKind, dm *demand) {
 	units := dm.units("")
 	for _, d := range dm.devices {
-		if w := (want{blocker{kind, string(d.class.resource)}, d.className(), units[d.class.resource]}); !c.available(w) {
+		w := want{
+			on: blocker{kind, string(d.class.resource)}, class: d.className(), count: units[d.class.resource],
+			selector: d.obj.Spec.NodeSelector, mayTolerate: dm.mayTolerate(),
+		}
+		if !c.available(w) {
 			c.stand(w)
 			return
 		}

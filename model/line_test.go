@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/model"
@@ -42,6 +43,53 @@ func TestAReleaseIsWrittenOnlyToTheOrdersThatItLetsIn(t *testing.T) {
 		assert.Equal(t, []string{"order-002", "order-003"}, written(0), reason)
 		assert.Equal(t, "Pending "+reason, w.devices()["order-299"])
 	}
+}
+
+func TestUnitsThatAnOrderCannotUseDoNotWakeIt(t *testing.T) {
+	for name, tc := range map[string]struct {
+		closed, opened func(*corev1.Node)
+		order          func(*v1alpha1.GPUDevice)
+	}{
+		"tainted":      {tainted("dedicated", corev1.TaintEffectNoSchedule), func(n *corev1.Node) { n.Spec.Taints = nil }, selecting(nil)},
+		"not selected": {labelled("zone", "b"), labelled("zone", "a"), selecting(map[string]string{"zone": "a"})},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			w.node("n1", 2, labelled("zone", "a"))
+			w.node("n2", 4, tc.closed)
+			w.device(acme, "here", "h100", 2, in(v1alpha1.PhaseBound, "n1"))
+			w.device(acme, "there", "h100", 1, in(v1alpha1.PhaseBound, "n2"))
+			// One call to Plan could not look at them all.
+			for i := range 600 {
+				w.device(acme, fmt.Sprintf("order-%03d", i), "h100", 2, tc.order)
+			}
+			w.after(time.Hour)
+			w.store.Remove(w.getDevice("there"))
+			plan := w.Plan(w.now)
+			assert.NotEqual(t, w.now, plan.Wake)
+			for _, action := range plan.Actions {
+				w.store.Apply(action, w.now)
+			}
+
+			w.store.Remove(w.getDevice("here"))
+			w.settle()
+			assert.Equal(t, "Bound n1", w.devices()["order-000"])
+			w.editNode("n2", tc.opened)
+			w.settle()
+			devices := w.devices()
+			assert.Equal(t, []string{"Bound n2", "Bound n2", "Pending NoCapacity"}, []string{devices["order-001"], devices["order-002"], devices["order-003"]})
+		})
+	}
+}
+
+func TestAMalformedSelectorHoldsUpNoOtherOrder(t *testing.T) {
+	w := newWorld(t)
+	w.device("other", "malformed", "h100", 1, selecting(map[string]string{"gpu": "h100,zone=a"}))
+	w.device(acme, "sound", "h100", 1, selecting(map[string]string{"gpu": "h100", "zone": "a"}))
+	w.settle()
+	w.node("n1", 2, labelled("zone", "a"))
+	w.settle()
+	assert.Equal(t, states{"malformed": "Pending NoCapacity", "sound": "Bound n1"}, w.devices())
 }
 
 func TestStaleNumbersAreMendedTwentyASecond(t *testing.T) {

@@ -117,7 +117,7 @@ func (s *Snapshot) classify(n *node) {
 func (s *Snapshot) declassify(n *node) {
 	for _, entry := range n.entries {
 		entry.pool.remove(entry.bucket, n)
-		s.poolChanged(entry.pool, false)
+		s.poolChanged(entry.pool)
 	}
 	s.countCollisions(n, -1)
 	n.serves, n.collisions, n.entries = nil, nil, nil

@@ -60,7 +60,7 @@ func (c *cycle) checkFirstBind(namespace string, devices []*device, terms premis
 	}
 	// Many may wait for one budget. An order that counts on nothing else coming or going can stand in line.
 	if refusal != nil && refusal.Reason == OverBudget && len(terms.claims) == 0 {
-		if w := (want{blocker{onTenant, refusal.Namespace}, refusal.Class, refusal.Count}); !c.available(w) {
+		if w := (want{on: blocker{onTenant, refusal.Namespace}, class: refusal.Class, count: refusal.Count}); !c.available(w) {
 			c.stand(w)
 			c.park(blocker{onUse, refusal.Namespace})
 			c.parkForTerms(namespace, nil)

@@ -30,6 +30,11 @@ type demand struct {
 	check *fit.Check // of that pod, once a node has had its units
 }
 
+// mayTolerate reports whether a node that is tainted for its classes could still do.
+func (dm *demand) mayTolerate() bool {
+	return dm.pod != nil || len(dm.tolerations) > 0
+}
+
 // objections counts, by cause, the nodes that had the units and still would not do.
 type objections map[string]int
 

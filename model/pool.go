@@ -159,9 +159,12 @@ func (s *Snapshot) enter(n *node, p *pool, tainted bool) {
 	b := s.bucketOf(n, p.resource, tainted)
 	p.add(b, n)
 	n.entries = append(n.entries, poolEntry{p, b})
-	s.poolChanged(p, b.free > 0)
+	if b.free > 0 {
+		s.queue.signalFrom(n, blocker{onUnits, string(p.resource)})
+	}
+	s.poolChanged(p)
 	s.queue.signal(blocker{onSpare, string(p.resource)})
-	s.queue.signal(blocker{onFreeable, string(p.resource)})
+	s.queue.signalFrom(n, blocker{onFreeable, string(p.resource)})
 }
 
 // rebucket follows a change in what is booked on a node.
@@ -177,21 +180,21 @@ func (s *Snapshot) rebucket(n *node, resource corev1.ResourceName) {
 		}
 		entry.pool.remove(was, n)
 		entry.pool.add(b, n)
-		if entry.bucket = b; b.free != was.free || b.setAside != was.setAside {
-			s.poolChanged(entry.pool, b.free > was.free)
+		if entry.bucket = b; b.free > was.free {
+			s.queue.signalFrom(n, blocker{onUnits, string(resource)})
+		}
+		if b.free != was.free || b.setAside != was.setAside {
+			s.poolChanged(entry.pool)
 		}
 		if b.freeable > was.freeable {
-			s.queue.signal(blocker{onFreeable, string(resource)})
+			s.queue.signalFrom(n, blocker{onFreeable, string(resource)})
 		}
 	}
 }
 
-func (s *Snapshot) poolChanged(p *pool, grew bool) {
+func (s *Snapshot) poolChanged(p *pool) {
 	if p.class != nil {
 		s.enqueue(writeClass, key{Name: p.class.name})
-	}
-	if grew {
-		s.queue.signal(blocker{onUnits, string(p.resource)})
 	}
 	s.queue.signal(blocker{onRecount, string(p.resource)})
 }

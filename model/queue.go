@@ -45,6 +45,12 @@ type blocker struct {
 	name string
 }
 
+// signal is a change that some task waits for.
+type signal struct {
+	blocker
+	node *node // where it was, for onUnits and onFreeable
+}
+
 type blockerKind int
 
 const (
@@ -78,13 +84,13 @@ type queue struct {
 	queued  sets.Set[task]
 	parked  index.Index[blocker, task]
 	blocked map[task][]blocker
-	signals []blocker
+	signals []signal
 	timers  ordered[timer]
 	due     map[task]time.Time // a timer that is not here is stale
 	// nextRecount is when the next would be due, if they were evenly spaced.
 	nextRecount time.Time
 
-	lines  map[blocker]map[want]*line
+	lines  map[blocker]map[lineKey]*line
 	places map[task][]place
 	called map[task][]*line // the lines that have woken a queued task
 }
@@ -115,7 +121,7 @@ type timer struct {
 func newQueue() queue {
 	return queue{
 		ready:   ordered[*ticket]{compare: byService},
-		lines:   map[blocker]map[want]*line{},
+		lines:   map[blocker]map[lineKey]*line{},
 		places:  map[task][]place{},
 		called:  map[task][]*line{},
 		queued:  sets.Set[task]{},
@@ -162,11 +168,16 @@ func (s *Snapshot) wakeAll() {
 	for t := range s.queue.blocked {
 		s.enqueue(t.step, t.key)
 	}
+	s.queue.signals = nil // They could wake nobody else.
 }
 
 func (q *queue) signal(b blocker) {
+	q.signalFrom(nil, b)
+}
+
+func (q *queue) signalFrom(n *node, b blocker) {
 	if len(q.parked[b])+len(q.lines[b]) > 0 {
-		q.signals = append(q.signals, b)
+		q.signals = append(q.signals, signal{b, n})
 	}
 }
 
@@ -197,7 +208,8 @@ func (q *queue) reset(t task) {
 // wake queues the tasks that have been signalled, or whose time has come.
 func (s *Snapshot) wake(now time.Time) {
 	q := &s.queue
-	for _, b := range q.signals {
+	for _, change := range q.signals {
+		b := change.blocker
 		if b.kind == onRecount || b.kind == onUse {
 			q.recount(b, now)
 			continue
@@ -206,7 +218,7 @@ func (s *Snapshot) wake(now time.Time) {
 			q.reset(t)
 			s.enqueue(t.step, t.key)
 		}
-		s.callFirsts(b)
+		s.callFirsts(change)
 	}
 	q.signals = q.signals[:0]
 	for len(q.timers.items) > 0 {

@@ -20,7 +20,7 @@ func (s *Snapshot) byScore(dm *demand) iter.Seq[*node] {
 	} else {
 		from = s.byResource[slices.Min(slices.Collect(maps.Keys(units)))].pool
 	}
-	count, mayTolerate := units[from.resource], dm.pod != nil || len(dm.tolerations) > 0
+	count, mayTolerate := units[from.resource], dm.mayTolerate()
 	hasRoom := func(b bucket) bool { return b.free >= count && (mayTolerate || !b.tainted) }
 	if scorer := s.scorerFor(dm, from.resource); len(units) == 1 && scorer.GPUOnly() {
 		return from.ranked(hasRoom, scorer, count)

@@ -166,6 +166,10 @@ func in(phase v1alpha1.Phase, node string) func(*v1alpha1.GPUDevice) {
 	return func(d *v1alpha1.GPUDevice) { d.Status.Phase, d.Status.NodeName = phase, node }
 }
 
+func selecting(labels map[string]string) func(*v1alpha1.GPUDevice) {
+	return func(d *v1alpha1.GPUDevice) { d.Spec.NodeSelector = labels }
+}
+
 func (w *world) budget(namespace, name string, spec v1alpha1.GPUBudgetSpec) {
 	w.store.Put(&v1alpha1.GPUBudget{ObjectMeta: w.meta(namespace, name), Spec: spec})
 }
