@@ -138,7 +138,7 @@ func (c *chaos) user() {
 	case "device":
 		switch d, lend := c.getDevice(device), lendingTo(pick(c, []string{"", "*", acme})); {
 		case d == nil:
-			c.device(acme, device, "h100", pick(c, []int{1, 2}), lend)
+			c.device(acme, device, "h100", pick(c, []int{1, 2}), lend, c.vary)
 		case c.oneIn(3):
 			edit(c.world, acme, device, lend)
 		default:
@@ -150,6 +150,16 @@ func (c *chaos) user() {
 		} else {
 			c.rawPod(acme, device, 1)
 		}
+	}
+}
+
+// vary ties some new devices to a node, and lets some miss the finalizer that admission gives.
+func (c *chaos) vary(d *v1alpha1.GPUDevice) {
+	if c.oneIn(3) {
+		d.Spec.NodeSelector = map[string]string{corev1.LabelHostname: pick(c, c.nodes)}
+	}
+	if !c.oneIn(3) {
+		d.Finalizers = []string{naming.Finalizer}
 	}
 }
 
@@ -181,6 +191,15 @@ func (c *chaos) fault() {
 		c.editNode(name, pick(c, []func(*corev1.Node){
 			c.ready(corev1.ConditionTrue), c.ready(corev1.ConditionUnknown), cordoned(!n.Spec.Unschedulable),
 			offering(rawName, 2), offering(rawName, chaosNodeSize), labelled("gpu", "none"), labelled("gpu", "h100"),
+			toggleTaint,
 		}))
+	}
+}
+
+func toggleTaint(n *corev1.Node) {
+	if len(n.Spec.Taints) > 0 {
+		n.Spec.Taints = nil
+	} else {
+		tainted("dedicated", corev1.TaintEffectNoSchedule)(n)
 	}
 }
