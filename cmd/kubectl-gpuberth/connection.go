@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net"
+	"net/url"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -72,6 +74,21 @@ func (c *connection) connected(verb func(*cobra.Command, session, []string) erro
 		}
 		return verb(command, s, args)
 	}
+}
+
+// unanswered replaces an error that comes of a silent API server: which request met the silence is of no interest.
+func unanswered(err error) error {
+	request, ok := errors.AsType[*url.Error](err)
+	if !ok {
+		return err
+	}
+	network, _ := errors.AsType[*net.OpError](request)
+	server, parseErr := url.Parse(request.URL)
+	if silent := request.Timeout() || network != nil && network.Op == "dial"; !silent || parseErr != nil {
+		return err
+	}
+	return fmt.Errorf("the API server at %s://%s does not answer: %w; check that it runs and can be reached from here, or choose another with --context or --kubeconfig",
+		server.Scheme, server.Host, request.Err)
 }
 
 func addTenantPrefix(command *cobra.Command) {

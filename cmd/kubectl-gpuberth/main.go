@@ -59,7 +59,7 @@ func run(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	case errors.Is(err, errFindings):
 		return 2
 	case err != nil:
-		fmt.Fprintln(stderr, "error:", display.EscapeLines(err.Error()))
+		fmt.Fprintln(stderr, "error:", display.EscapeLines(unanswered(err).Error()))
 		return 1
 	}
 	return 0
