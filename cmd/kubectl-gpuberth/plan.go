@@ -115,7 +115,7 @@ func (f *planFlags) read(command *cobra.Command) (*plan.Input, error) {
 		}
 	})
 	f.Options.Options = binders.Options
-	return plan.ReadCluster(command.Context(), config)
+	return plan.ReadCluster(command.Context(), cluster)
 }
 
 func parseTime(text string, now time.Time) (time.Time, error) {

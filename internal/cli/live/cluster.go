@@ -1,5 +1,6 @@
 // Package live owns the plugin's conversation with a cluster: reading objects, putting dry runs to
-// the binder, and finding out how the binder is set up. It imports api, naming and model from this module.
+// the binder, and finding out how the binder is set up. It also has the judgements of nodes and units
+// that several verbs share. It imports api, naming, model and internal/modelflags from this module.
 package live
 
 import (
@@ -10,9 +11,11 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 	virtv1 "kubevirt.io/api/core/v1"
 	instancetypev1 "kubevirt.io/api/instancetype/v1beta1"
@@ -27,13 +30,15 @@ const pageSize = 500
 // Cluster is a client with the user's rights, and no cache.
 type Cluster struct {
 	client.Client
+	// Server is the API server's URL.
+	Server string
 }
 
 // Connect returns a client. It sends nothing yet.
 func Connect(config *rest.Config) (*Cluster, error) {
 	scheme := runtime.NewScheme()
 	kinds := runtime.NewSchemeBuilder(corev1.AddToScheme, appsv1.AddToScheme, admissionv1.AddToScheme, coordinationv1.AddToScheme,
-		virtv1.AddToScheme, instancetypev1.AddToScheme, v1alpha1.AddToScheme)
+		storagev1.AddToScheme, virtv1.AddToScheme, instancetypev1.AddToScheme, v1alpha1.AddToScheme)
 	if err := kinds.AddToScheme(scheme); err != nil {
 		return nil, fmt.Errorf("registering kinds: %w", err)
 	}
@@ -44,7 +49,7 @@ func Connect(config *rest.Config) (*Cluster, error) {
 	if err != nil {
 		return nil, fmt.Errorf("connecting to %s: %w", config.Host, err)
 	}
-	return &Cluster{c}, nil
+	return &Cluster{c, config.Host}, nil
 }
 
 type object[T any] interface {
@@ -67,22 +72,31 @@ func List[T any, P object[T]](ctx context.Context, c *Cluster, options ...client
 	if err != nil {
 		return nil, err
 	}
+	if err := c.Each(ctx, kind, func(obj client.Object) { found = append(found, obj.(P)) }, options...); err != nil {
+		return nil, explain(err)
+	}
+	return found, nil
+}
+
+// Each visits the objects of a kind, which it fetches a page at a time.
+func (c *Cluster) Each(ctx context.Context, kind schema.GroupVersionKind, visit func(client.Object), options ...client.ListOption) error {
 	for next := ""; ; {
 		empty, err := c.Scheme().New(kind.GroupVersion().WithKind(kind.Kind + "List"))
 		if err != nil {
-			return nil, err
+			return err
 		}
 		page := empty.(client.ObjectList)
 		if err := c.List(ctx, page, append([]client.ListOption{client.Limit(pageSize), client.Continue(next)}, options...)...); err != nil {
-			return nil, explain(err)
+			return err
 		}
 		err = meta.EachListItem(page, func(item runtime.Object) error {
-			item.(P).SetManagedFields(nil)
-			found = append(found, item.(P))
+			obj := item.(client.Object)
+			obj.SetManagedFields(nil)
+			visit(obj)
 			return nil
 		})
 		if next = page.GetContinue(); err != nil || next == "" {
-			return found, err
+			return err
 		}
 	}
 }
