@@ -80,13 +80,20 @@ func (f *planFlags) run(command *cobra.Command, _ []string) (err error) {
 	if err != nil {
 		return err
 	}
+	only := *f.cluster.Namespace
+	if len(f.files) > 0 || f.everywhere {
+		only = ""
+	}
+	if only != "" && !input.HasNamespace(only) {
+		return fmt.Errorf("there is no namespace %q; leave out -n to see the whole plan", only)
+	}
 	result, err := plan.Run(input, f.Options)
 	if err != nil {
 		return err
 	}
 	report := outcome.Report{Outcome: result}
-	if namespace := *f.cluster.Namespace; namespace != "" && len(f.files) == 0 && !f.everywhere {
-		report.Narrow(namespace)
+	if only != "" {
+		report.Narrow(only)
 	}
 	var aside display.Page
 	drawNotes(&aside, report.Notes)

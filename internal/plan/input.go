@@ -108,6 +108,11 @@ func newInput() *Input {
 	return in
 }
 
+// HasNamespace reports whether the input has a Namespace of that name.
+func (in *Input) HasNamespace(name string) bool {
+	return get[*corev1.Namespace](in, "", name) != nil
+}
+
 func (in *Input) note(format string, args ...any) {
 	in.notes = append(in.notes, fmt.Sprintf(format, args...))
 }

@@ -40,6 +40,10 @@ func TestAMistakenNamespaceIsNamedWithTheWayOut(t *testing.T) {
 		r.operator.run("budget", "-n", "tenant-typo", "--tenant-prefix", "tenant-"))
 	assert.Contains(t, r.operator.ok("budget", "-n", "tenant-root", "--tenant-prefix", "tenant-"), "tenant-root")
 
+	assert.Equal(t, result{1, "", "error: there is no namespace \"tenant-typo\"; leave out -n to see the whole plan\n"}, r.operator.run("plan", "-n", "tenant-typo"))
+	assert.Contains(t, r.operator.ok("plan", "-n", "tenant-typo", "-A"), "h100")
+	assert.Contains(t, r.operator.ok("plan", "-n", dev), "h100")
+
 	examined := r.operator.run("doctor", "-n", "tenant-typo")
 	assert.Equal(t, 1, strings.Count(examined.stdout, "Not checked"), examined.stdout)
 	assert.Contains(t, examined.stdout, `namespaces "tenant-typo" not found; give -n a namespace`)
