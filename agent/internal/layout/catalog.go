@@ -42,8 +42,8 @@ func (c Catalogs) Add(pciID string, types []sysfs.Type, all bool) {
 	c[pciID] = known
 }
 
-// Learn records what a card shows.
-func (c Catalogs) Learn(card *sysfs.Card) {
+// learn records what a card shows.
+func (c Catalogs) learn(card *sysfs.Card) {
 	empty := len(vgpusOf(card)) == 0
 	for _, parent := range card.Parents {
 		types := slices.Clone(parent.Types)

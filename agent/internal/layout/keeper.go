@@ -163,7 +163,7 @@ func (k *Keeper) learn(p *progress, card sysfs.Card, err error) {
 		k.release(p)
 		return
 	}
-	k.Memory.Catalogs.Learn(p.card)
+	k.Memory.Catalogs.learn(p.card)
 }
 
 func (k *Keeper) advance(ctx context.Context, p *progress, t Target, node Node) *Trouble {

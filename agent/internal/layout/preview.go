@@ -22,7 +22,7 @@ func Preview(host sysfs.Host, targets []Target, catalogs Catalogs, use Use) []Fo
 		if cards[i], err = host.Card(t.Address); err != nil {
 			targets[i].Trouble = unreadable(err)
 		}
-		catalogs.Learn(&cards[i])
+		catalogs.learn(&cards[i])
 	}
 	forecasts := make([]Forecast, len(targets))
 	for i, t := range targets {

@@ -10,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	virtv1 "kubevirt.io/api/core/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/internal/cli/display"
@@ -114,10 +113,7 @@ func (e *exam) read(ctx context.Context) error {
 }
 
 // readIfServed takes a missing CRD for a finding, and not for a failure.
-func readIfServed[T any, P interface {
-	*T
-	client.Object
-}](ctx context.Context, e *exam, r *live.Reading, resource string) []P {
+func readIfServed[T any, P live.Object[T]](ctx context.Context, e *exam, r *live.Reading, resource string) []P {
 	found := live.Read[T, P](ctx, r)
 	if meta.IsNoMatchError(r.Err) {
 		if r.Err = nil; resource != "" {

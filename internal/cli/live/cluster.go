@@ -52,13 +52,14 @@ func Connect(config *rest.Config) (*Cluster, error) {
 	return &Cluster{c, config.Host}, nil
 }
 
-type object[T any] interface {
+// Object is a pointer to a kind's Go type.
+type Object[T any] interface {
 	*T
 	client.Object
 }
 
 // Get returns an object, or nil if there is none.
-func Get[T any, P object[T]](ctx context.Context, c *Cluster, namespace, name string) (P, error) {
+func Get[T any, P Object[T]](ctx context.Context, c *Cluster, namespace, name string) (P, error) {
 	obj := P(new(T))
 	if err := c.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, obj); err != nil {
 		return nil, explain(client.IgnoreNotFound(err))
@@ -67,7 +68,7 @@ func Get[T any, P object[T]](ctx context.Context, c *Cluster, namespace, name st
 }
 
 // List returns the objects of a type, in the API server's order: by namespace and name.
-func List[T any, P object[T]](ctx context.Context, c *Cluster, options ...client.ListOption) (found []P, err error) {
+func List[T any, P Object[T]](ctx context.Context, c *Cluster, options ...client.ListOption) (found []P, err error) {
 	kind, err := c.GroupVersionKindFor(P(new(T)))
 	if err != nil {
 		return nil, err
@@ -124,7 +125,7 @@ type Reading struct {
 }
 
 // Read lists a type into a snapshot, and returns the objects. Classes and namespaces are costly to add late, so read them first.
-func Read[T any, P object[T]](ctx context.Context, r *Reading) []P {
+func Read[T any, P Object[T]](ctx context.Context, r *Reading) []P {
 	if r.Err != nil {
 		return nil
 	}

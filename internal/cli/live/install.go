@@ -20,17 +20,6 @@ const (
 	WebhooksName = "gpuberth"
 )
 
-// Workload returns the chart's Deployment or DaemonSet, from whichever namespace, or nil.
-// Its name is not enough, since a tenant may give one of its own any name and any labels:
-// only the namespace that serves the webhooks counts.
-func Workload[T any, P object[T]](ctx context.Context, c *Cluster, name string) (P, error) {
-	namespace, err := c.Home(ctx)
-	if namespace == "" {
-		return nil, err
-	}
-	return Get[T, P](ctx, c, namespace, name)
-}
-
 // Home returns the namespace in which gpuberth is installed, or "" if it has no webhooks.
 func (c *Cluster) Home(ctx context.Context) (string, error) {
 	config, err := Get[admissionv1.MutatingWebhookConfiguration](ctx, c, "", WebhooksName)
@@ -40,14 +29,24 @@ func (c *Cluster) Home(ctx context.Context) (string, error) {
 	return config.Webhooks[0].ClientConfig.Service.Namespace, nil
 }
 
+// binder returns the binder's Deployment, or nil. Its name is not enough, since a tenant may give
+// one of its own any name and any labels: only the namespace that serves the webhooks counts.
+func (c *Cluster) binder(ctx context.Context) (*appsv1.Deployment, error) {
+	namespace, err := c.Home(ctx)
+	if namespace == "" {
+		return nil, err
+	}
+	return Get[appsv1.Deployment](ctx, c, namespace, BinderName)
+}
+
 // Settings are the binder's flags that bear on the plugin's answers.
 type Settings struct {
 	model.Options
 	KubeVirtUser string
 }
 
-// SettingsOf reads them from the binder's Deployment. Without one, they are the defaults.
-func SettingsOf(deployment *appsv1.Deployment) (Settings, error) {
+// settingsOf reads them from the binder's Deployment. Without one, they are the defaults.
+func settingsOf(deployment *appsv1.Deployment) (Settings, error) {
 	s := Settings{Options: model.DefaultOptions()}
 	if deployment == nil {
 		return s, nil
@@ -68,8 +67,8 @@ func SettingsOf(deployment *appsv1.Deployment) (Settings, error) {
 
 // Settings returns the binder's, and whether they could be read. A prefix that is given overrides the binder's.
 func (c *Cluster) Settings(ctx context.Context, tenantPrefix *string) (_ Settings, known bool) {
-	deployment, _ := Workload[appsv1.Deployment](ctx, c, BinderName) // Tenants may not read it, and the binder may run without one.
-	s, err := SettingsOf(deployment)
+	deployment, _ := c.binder(ctx) // Tenants may not read it, and the binder may run without one.
+	s, err := settingsOf(deployment)
 	if tenantPrefix != nil {
 		s.TenantPrefix = *tenantPrefix
 	}

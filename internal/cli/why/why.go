@@ -126,10 +126,7 @@ func Explain(ctx context.Context, c *live.Cluster, namespace string, target Targ
 	return nil, fmt.Errorf("there is no %s %q in namespace %s", what, target.name, namespace)
 }
 
-func about[T any, P interface {
-	*T
-	client.Object
-}](ctx context.Context, q *inquiry, explain func(context.Context, P) error) error {
+func about[T any, P live.Object[T]](ctx context.Context, q *inquiry, explain func(context.Context, P) error) error {
 	obj, err := live.Get[T, P](ctx, q.cluster, q.Namespace, q.Name)
 	if obj == nil {
 		return cmp.Or(err, errAbsent)
