@@ -15,11 +15,10 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
 
 	"github.com/gpuberth/gpuberth/agent"
+	"github.com/gpuberth/gpuberth/internal/apiconfig"
 	"github.com/gpuberth/gpuberth/internal/logging"
 	"github.com/gpuberth/gpuberth/internal/version"
 )
@@ -62,7 +61,7 @@ func newCommand() *cobra.Command {
 			if options.NodeName == "" {
 				return errors.New("--node-name is required; to see a host's GPUs without a cluster, run: gpuberth-agent scan")
 			}
-			if options.API, err = apiConfig(kubeconfig); err != nil {
+			if options.API, err = apiconfig.Load(kubeconfig); err != nil {
 				return err
 			}
 			if address != "0" && address != "" {
@@ -88,19 +87,4 @@ func newCommand() *cobra.Command {
 	logs = logging.AddFlags(flags)
 	command.AddCommand(newScanCommand(&options.HostRoot), newLayoutCommand(&options.HostRoot))
 	return command
-}
-
-func apiConfig(kubeconfig string) (*rest.Config, error) {
-	if kubeconfig != "" {
-		config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
-		if err != nil {
-			return nil, fmt.Errorf("reading --kubeconfig: %w", err)
-		}
-		return config, nil
-	}
-	config, err := rest.InClusterConfig()
-	if err != nil {
-		return nil, fmt.Errorf("%w; outside a pod, give --kubeconfig", err)
-	}
-	return config, nil
 }

@@ -4,7 +4,6 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"path/filepath"
 	"time"
@@ -13,12 +12,12 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
 
 	"github.com/gpuberth/gpuberth/binder"
+	"github.com/gpuberth/gpuberth/internal/apiconfig"
 	"github.com/gpuberth/gpuberth/internal/logging"
 	"github.com/gpuberth/gpuberth/internal/modelflags"
 	"github.com/gpuberth/gpuberth/internal/version"
@@ -53,7 +52,7 @@ func command() *cobra.Command {
 			logger := logr.FromSlogHandler(logs.Logger(cmd.ErrOrStderr()).Handler())
 			log.SetLogger(logger)
 			klog.SetLogger(logger)
-			config, err := apiConfig(kubeconfig)
+			config, err := apiconfig.Load(kubeconfig)
 			if err != nil {
 				return err
 			}
@@ -92,20 +91,4 @@ func addFlags(flags *pflag.FlagSet, options *binder.Options) {
 	flags.StringVar(&options.WebhookAddress, "webhook-bind-address", ":9443", "address of the webhooks")
 	flags.StringVar(&options.MetricsAddress, "metrics-bind-address", ":8080", "address of /metrics, or 0 for none")
 	flags.StringVar(&options.HealthAddress, "health-probe-bind-address", ":8081", "address of /healthz and /readyz, or 0 for none")
-}
-
-// apiConfig never falls back on the user's current context: uninstall must not reach a cluster by accident.
-func apiConfig(kubeconfig string) (*rest.Config, error) {
-	if kubeconfig != "" {
-		config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
-		if err != nil {
-			return nil, fmt.Errorf("reading --kubeconfig: %w", err)
-		}
-		return config, nil
-	}
-	config, err := rest.InClusterConfig()
-	if err != nil {
-		return nil, fmt.Errorf("%w; outside a pod, give --kubeconfig", err)
-	}
-	return config, nil
 }
