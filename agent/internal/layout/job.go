@@ -2,6 +2,7 @@ package layout
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -57,4 +58,37 @@ func (j *job) overdue(limit time.Duration) *Trouble {
 		return nil
 	}
 	return failed(reasonStepFailed, "cannot %s: it has not ended in %s; it is tried again when the driver lets it end, which may take a reboot", j.what, limit)
+}
+
+// read is done in the background for a card that an earlier agent left busy: its step may still be stuck in the driver.
+func (k *Keeper) read(ctx context.Context, p *progress) {
+	switch {
+	case p.job != nil || p.card != nil && (!p.stale || k.Busy(p.address)):
+	case k.Busy(p.address):
+		k.start(ctx, p, "read the card", func(context.Context) error { return nil })
+	default:
+		card, err := k.Host.Card(p.address)
+		k.learn(p, card, err)
+	}
+}
+
+func (k *Keeper) learn(p *progress, card sysfs.Card, err error) {
+	if p.card, p.stale = &card, false; err != nil {
+		p.card, p.failure = nil, unreadable(err)
+		k.release(p)
+		return
+	}
+	k.Memory.Catalogs.learn(p.card)
+}
+
+func (k *Keeper) confirm(ctx context.Context, p *progress, steps []Step, check func(context.Context) (Use, error)) {
+	card := p.card
+	k.start(ctx, p, "see the node's allocatable drop, and check its holds again", func(ctx context.Context) error {
+		use, err := check(ctx)
+		if held := use.obstacle(card, steps); err == nil && held != nil {
+			return errors.New(held.Message)
+		}
+		return err
+	})
+	p.job.confirms = true
 }

@@ -3,7 +3,6 @@ package layout
 import (
 	"cmp"
 	"context"
-	"errors"
 	"log/slog"
 	"maps"
 	"slices"
@@ -17,33 +16,6 @@ const (
 	firstPause   = 2 * time.Second
 	longestPause = 5 * time.Minute
 )
-
-// Memory is what a Keeper must still know after it has been killed. It ends with the boot.
-type Memory struct {
-	Changes  map[string]*Change `json:"changes,omitempty"`
-	Catalogs Catalogs           `json:"catalogs,omitempty"`
-}
-
-// Prepare makes a Memory that is new, or has been read, ready for use.
-func (m *Memory) Prepare() {
-	if m.Changes == nil {
-		m.Changes = map[string]*Change{}
-	}
-	if m.Catalogs == nil {
-		m.Catalogs = Catalogs{}
-	}
-}
-
-// Change is a card on which steps have been taken, and which is not as it is wanted.
-type Change struct {
-	Want Want `json:"want"`
-	// Was is how it was before the first.
-	Was Want `json:"was"`
-	// Busy keeps it from kubelet and from scans until the last step, so that no VM takes it half made.
-	Busy bool `json:"busy,omitempty"`
-	// Refused is what the steps have brought to light. The card is put back as it was, and not tried again.
-	Refused *Trouble `json:"refused,omitempty"`
-}
 
 // Node is what a Keeper needs of the rest of the agent, as one reconcile sees it.
 type Node interface {
@@ -145,27 +117,6 @@ func (k *Keeper) Advance(ctx context.Context, targets []Target, node Node) (card
 	return cards, soon
 }
 
-// read is done in the background for a card that an earlier agent left busy: its step may still be stuck in the driver.
-func (k *Keeper) read(ctx context.Context, p *progress) {
-	switch {
-	case p.job != nil || p.card != nil && (!p.stale || k.Busy(p.address)):
-	case k.Busy(p.address):
-		k.start(ctx, p, "read the card", func(context.Context) error { return nil })
-	default:
-		card, err := k.Host.Card(p.address)
-		k.learn(p, card, err)
-	}
-}
-
-func (k *Keeper) learn(p *progress, card sysfs.Card, err error) {
-	if p.card, p.stale = &card, false; err != nil {
-		p.card, p.failure = nil, unreadable(err)
-		k.release(p)
-		return
-	}
-	k.Memory.Catalogs.learn(p.card)
-}
-
 func (k *Keeper) advance(ctx context.Context, p *progress, t Target, node Node) *Trouble {
 	if k.collect(p); p.job != nil {
 		return cmp.Or(p.job.overdue(k.Limit), p.failure, changing("%s", p.job.what))
@@ -221,53 +172,6 @@ func (k *Keeper) advance(ctx context.Context, p *progress, t Target, node Node) 
 	k.Log.Info("Changing a card", "card", p.address, "step", steps[0].String())
 	k.start(ctx, p, steps[0].String(), func(ctx context.Context) error { return k.Executor.Do(ctx, steps[0]) })
 	return cmp.Or(p.failure, changing("%s", p.job.what))
-}
-
-// plan undoes a change that turns out to be impossible half way.
-func (k *Keeper) plan(p *progress, want Want, catalog Catalog, use *Use) ([]Step, *Trouble) {
-	steps, trouble := Plan(p.card, want, catalog, *use)
-	change := k.Memory.Changes[p.address]
-	if change == nil {
-		return steps, trouble
-	}
-	// A card that has left VFIO for a driver which may never host vGPUs is given one step's time.
-	stalled := trouble != nil && trouble.Reason == reasonNoVGPUDriver || p.failure != nil && len(steps) > 0 && steps[0] == switchVFs(p.card, true)
-	switch {
-	case change.Refused != nil:
-	case trouble.impossible():
-		change.Refused = trouble
-	case !stalled || change.Was.Mode != v1alpha1.ModePassthrough:
-		p.stalledSince = time.Time{}
-	case p.stalledSince.IsZero():
-		p.stalledSince = time.Now()
-	case time.Since(p.stalledSince) > k.Limit:
-		change.Refused = failed(reasonNoVGPUDriver, "%s, so it has been put back on VFIO", cmp.Or(trouble, p.failure).Message)
-		p.stalledSince, p.retryAt = time.Time{}, time.Time{}
-	}
-	if change.Refused != nil {
-		want = change.Was
-		steps, _ = Plan(p.card, want, catalog, *use)
-	}
-	// No hold loses by the rest of the vGPUs that a change has begun to make.
-	if !slices.ContainsFunc(steps, func(s Step) bool { return !s.adds() }) {
-		use.Classes = nil
-	}
-	if steps, trouble = Plan(p.card, want, catalog, *use); len(steps) == 0 && change.Refused != nil {
-		return nil, change.Refused
-	}
-	return steps, trouble
-}
-
-func (k *Keeper) confirm(ctx context.Context, p *progress, steps []Step, check func(context.Context) (Use, error)) {
-	card := p.card
-	k.start(ctx, p, "see the node's allocatable drop, and check its holds again", func(ctx context.Context) error {
-		use, err := check(ctx)
-		if held := use.obstacle(card, steps); err == nil && held != nil {
-			return errors.New(held.Message)
-		}
-		return err
-	})
-	p.job.confirms = true
 }
 
 func (k *Keeper) fail(p *progress, what string, err error) {

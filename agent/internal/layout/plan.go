@@ -221,18 +221,3 @@ func creations(card *sysfs.Card, wanted sysfs.Type, right []vgpu, afterRemovals 
 
 // maxCount is the most that a rule may ask for.
 const maxCount = 1024
-
-// present returns what a card would have to be made, to be as it is now. Of mixed vGPUs it keeps the first one's profile.
-func present(card *sysfs.Card, catalog Catalog) Want {
-	vgpus := vgpusOf(card)
-	switch {
-	case card.OnVFIO():
-		return Want{Mode: v1alpha1.ModePassthrough}
-	case len(vgpus) > 0:
-		first := vgpus[0].Type
-		return Want{v1alpha1.ModeVGPU, catalog.Types[typeKey(first)].Profile, len(slices.DeleteFunc(vgpus, func(v vgpu) bool { return v.Type != first }))}
-	case card.VFs > 0:
-		return Want{Mode: modeEmpty}
-	}
-	return Want{Mode: modeBare}
-}

@@ -23,14 +23,6 @@ type Layout struct {
 	Cards []v1alpha1.CardRule `json:"cards"`
 }
 
-// No layout asks for these modes. A card is put back in them.
-const (
-	// modeEmpty is on its vendor's driver, with no vGPUs.
-	modeEmpty v1alpha1.Mode = "Empty"
-	// modeBare has no virtual functions either.
-	modeBare v1alpha1.Mode = "Bare"
-)
-
 // Want is how one card is to be.
 type Want struct {
 	Mode    v1alpha1.Mode `json:"mode"`

@@ -1,0 +1,68 @@
+package layout
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/gpuberth/gpuberth/agent/internal/sysfs"
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+)
+
+// No layout asks for these modes. A card is put back in them.
+const (
+	// modeEmpty is on its vendor's driver, with no vGPUs.
+	modeEmpty v1alpha1.Mode = "Empty"
+	// modeBare has no virtual functions either.
+	modeBare v1alpha1.Mode = "Bare"
+)
+
+// plan undoes a change that turns out to be impossible half way.
+func (k *Keeper) plan(p *progress, want Want, catalog Catalog, use *Use) ([]Step, *Trouble) {
+	steps, trouble := Plan(p.card, want, catalog, *use)
+	change := k.Memory.Changes[p.address]
+	if change == nil {
+		return steps, trouble
+	}
+	// A card that has left VFIO for a driver which may never host vGPUs is given one step's time.
+	stalled := trouble != nil && trouble.Reason == reasonNoVGPUDriver || p.failure != nil && len(steps) > 0 && steps[0] == switchVFs(p.card, true)
+	switch {
+	case change.Refused != nil:
+	case trouble.impossible():
+		change.Refused = trouble
+	case !stalled || change.Was.Mode != v1alpha1.ModePassthrough:
+		p.stalledSince = time.Time{}
+	case p.stalledSince.IsZero():
+		p.stalledSince = time.Now()
+	case time.Since(p.stalledSince) > k.Limit:
+		change.Refused = failed(reasonNoVGPUDriver, "%s, so it has been put back on VFIO", cmp.Or(trouble, p.failure).Message)
+		p.stalledSince, p.retryAt = time.Time{}, time.Time{}
+	}
+	if change.Refused != nil {
+		want = change.Was
+		steps, _ = Plan(p.card, want, catalog, *use)
+	}
+	// No hold loses by the rest of the vGPUs that a change has begun to make.
+	if !slices.ContainsFunc(steps, func(s Step) bool { return !s.adds() }) {
+		use.Classes = nil
+	}
+	if steps, trouble = Plan(p.card, want, catalog, *use); len(steps) == 0 && change.Refused != nil {
+		return nil, change.Refused
+	}
+	return steps, trouble
+}
+
+// present returns what a card would have to be made, to be as it is now. Of mixed vGPUs it keeps the first one's profile.
+func present(card *sysfs.Card, catalog Catalog) Want {
+	vgpus := vgpusOf(card)
+	switch {
+	case card.OnVFIO():
+		return Want{Mode: v1alpha1.ModePassthrough}
+	case len(vgpus) > 0:
+		first := vgpus[0].Type
+		return Want{v1alpha1.ModeVGPU, catalog.Types[typeKey(first)].Profile, len(slices.DeleteFunc(vgpus, func(v vgpu) bool { return v.Type != first }))}
+	case card.VFs > 0:
+		return Want{Mode: modeEmpty}
+	}
+	return Want{Mode: modeBare}
+}
