@@ -1,5 +1,6 @@
 // Package classes says what a namespace can order. It needs only a tenant's rights: the classes'
 // statuses have the capacity, and the binder gives the budget in answer to a dry run.
+// It imports api, naming, model, display and live from this module.
 package classes
 
 import (

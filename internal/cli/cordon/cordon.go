@@ -1,4 +1,5 @@
 // Package cordon takes cards and vGPUs out of service, and puts them back, by editing a GPUNode's spec.cordoned.
+// It imports api, display and live from this module.
 package cordon
 
 import (

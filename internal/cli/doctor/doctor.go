@@ -1,4 +1,5 @@
 // Package doctor finds what is wrong with an installation, and says how to mend it. It changes nothing.
+// It imports api, naming, model, display and live from this module.
 package doctor
 
 import (

@@ -1,5 +1,6 @@
 // Package nodes shows every unit of every node. The agent knows which units are in use or out of
 // service. A hold is a count and names no card, so the idle ones are divided by count alone.
+// It imports api, naming, model, display and live from this module.
 package nodes
 
 import (

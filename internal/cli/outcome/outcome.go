@@ -1,4 +1,5 @@
 // Package outcome shows a plan's outcome to people.
+// It imports display and internal/plan from this module.
 package outcome
 
 import (

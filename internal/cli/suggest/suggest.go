@@ -1,4 +1,5 @@
 // Package suggest writes the GPUClasses and the GPULayout that would put unmatched cards to use.
+// It imports api, naming, display and live from this module.
 package suggest
 
 import (
