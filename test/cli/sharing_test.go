@@ -192,6 +192,34 @@ func (r *test) admitAnyZone() {
 	})
 }
 
+// The API server ends every watch of a kind whose CRD is edited, and will not resume one from before that.
+func TestTheInvariantMissesNoVersionAcrossAnEditOfACRD(t *testing.T) {
+	r := use(t)
+	watcher, err := r.Begin(t.Context())
+	require.NoError(t, err)
+	defer watcher.Stop()
+	begun := watcher.Versions()
+
+	brief, probe := window("brief", "gpu-9", allDay), window("mars", "gpu-9", allDay)
+	r.Create(brief)
+	r.Edit(brief, func() { brief.Spec.TimeZone = "Europe/Berlin" })
+	r.Delete(brief)
+	r.admitAnyZone()
+	probe.Spec.TimeZone = "Mars/Olympus"
+	r.Eventually("the edit to be served", func(ctx context.Context) error { return r.Client.Create(ctx, probe, client.DryRunAll) })
+
+	r.Must(watcher.Follow(t.Context()))
+	r.Eventually("the window's creation, edit and deletion", func(context.Context) error {
+		if recorded := watcher.Versions() - begun; recorded < 3 {
+			return fmt.Errorf("%d versions are recorded", recorded)
+		}
+		return nil
+	})
+	faults, err := watcher.Faults(t.Context())
+	require.NoError(t, err)
+	assert.Empty(t, faults)
+}
+
 func TestDoctorFindsFaultsOfWindows(t *testing.T) {
 	r := use(t)
 	r.admitAnyZone()

@@ -18,12 +18,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/tools/cache"
-	watchtools "k8s.io/client-go/tools/watch"
 	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -76,35 +72,6 @@ func Begin(ctx context.Context, c client.WithWatch, tenantPrefix string) (*Watch
 		}
 	}
 	return w, nil
-}
-
-// Follow records every version since Begin, until Stop.
-func (w *Watcher) Follow(ctx context.Context) error {
-	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	var running sync.WaitGroup
-	w.stop = func() { cancel(); running.Wait() }
-	for _, list := range w.lists {
-		// Unlike an informer, this skips no version.
-		events, err := watchtools.NewRetryWatcherWithContext(ctx, list.GetResourceVersion(), &cache.ListWatch{
-			WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-				return w.client.Watch(ctx, list, &client.ListOptions{Raw: &options})
-			},
-		})
-		if err != nil {
-			w.Stop()
-			return err
-		}
-		running.Go(func() {
-			for event := range events.ResultChan() {
-				if object, ok := event.Object.(client.Object); ok {
-					w.record(object, event.Type == watch.Deleted)
-				} else if ctx.Err() == nil {
-					w.fault("the watch on %T failed, so changes went unchecked: %v", list, event.Object)
-				}
-			}
-		})
-	}
-	return nil
 }
 
 // Stop ends the watches.
@@ -199,8 +166,8 @@ func (w *Watcher) caughtUp(ctx context.Context) (uint64, error) {
 	return revision(lists[0]), nil
 }
 
-func (w *Watcher) list(ctx context.Context, list client.ObjectList, each func(client.Object)) error {
-	if err := w.client.List(ctx, list); err != nil {
+func (w *Watcher) list(ctx context.Context, list client.ObjectList, each func(client.Object), options ...client.ListOption) error {
+	if err := w.client.List(ctx, list, options...); err != nil {
 		return err
 	}
 	return meta.EachListItem(list, func(object runtime.Object) error {
