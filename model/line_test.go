@@ -2,6 +2,8 @@ package model_test
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -153,4 +155,32 @@ func TestTurnsThatAreNotTakenDelayNoMessage(t *testing.T) {
 	w.device(acme, "small", "h100", 1)
 	w.after(20 * time.Second)
 	assert.Contains(t, whyNot(w.getDevice("large").Status.Conditions), "6 free in all")
+}
+
+func TestVMsThatFitNowhereDoNotKeepAYoungerOneFromBeingLookedAt(t *testing.T) {
+	w := newWorld(t, noEarmarks)
+	for i := range 500 {
+		w.node(fmt.Sprint("n", i), 8)
+	}
+	for i := range 600 {
+		w.vm(fmt.Sprint("flood/vm-", i), h100s(1))
+		w.begin(fmt.Sprint("flood/vm-", i), cpus(1000))
+	}
+	w.after(time.Minute)
+	w.vm("other/vm", h100s(1))
+	w.begin("other/vm")
+
+	// A pod leaves between any two calls, and each time they could all fit.
+	for range 6 {
+		w.runningPod("other", "brief", "n0", 0)
+		w.removePods("other/brief")
+		for _, action := range w.Plan(w.now).Actions {
+			w.store.Apply(action, w.now)
+		}
+	}
+	assert.Contains(t, w.pods("other/vm")[0].Annotations, "gpuberth.io/node")
+
+	w.node("large", 8, offering("cpu", 1001))
+	w.settle()
+	assert.Contains(t, slices.Collect(maps.Values(w.devices())), "Attached large")
 }

@@ -39,16 +39,23 @@ func (s *Snapshot) Plan(now time.Time) Plan {
 	c := cycle{Snapshot: s, now: now}
 	for done := 0; ; done++ {
 		s.wake(now)
-		if s.queue.ready.Len() == 0 {
+		if len(s.queue.queued) == 0 {
+			clear(s.queue.vain)
 			break
 		}
-		if done == maxTasks || len(c.plan.Actions) >= maxActions {
+		if done >= maxTasks || len(c.plan.Actions) >= maxActions {
 			c.plan.Wake = now
 			return c.plan
 		}
-		var lines []*line
-		c.ticket, lines = s.queue.pop()
-		c.run()
+		t, putOff := s.next()
+		retry, lines := s.isRetry(t.task), s.queue.begin(t.task)
+		c.ticket = *t
+		if c.run(); retry {
+			s.countVain(t.task)
+		}
+		if putOff {
+			done = maxTasks // Whatever has arrived meanwhile comes first.
+		}
 		for _, l := range lines {
 			s.callNext(l)
 		}

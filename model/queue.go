@@ -93,6 +93,9 @@ type queue struct {
 	lines  map[blocker]map[lineKey]*line
 	places map[task][]place
 	called map[task][]*line // the lines that have woken a queued task
+
+	putOff []*ticket      // queued tasks that come after all that are ready
+	vain   map[string]int // the nodes that each namespace's retries have lately visited
 }
 
 // ticket is a task's place in the queue.
@@ -124,6 +127,7 @@ func newQueue() queue {
 		lines:   map[blocker]map[lineKey]*line{},
 		places:  map[task][]place{},
 		called:  map[task][]*line{},
+		vain:    map[string]int{},
 		queued:  sets.Set[task]{},
 		parked:  index.Index[blocker, task]{},
 		blocked: map[task][]blocker{},
@@ -251,15 +255,19 @@ func (q *queue) recount(b blocker, now time.Time) {
 	}
 }
 
-// pop also returns the lines whose next task is to be called once this one has run.
-func (q *queue) pop() (ticket, []*line) {
-	t := *q.ready.items[0]
+func (q *queue) first() *ticket {
+	t := q.ready.items[0]
 	heap.Pop(&q.ready)
-	q.queued.Delete(t.task)
-	q.reset(t.task)
-	lines := q.called[t.task]
-	delete(q.called, t.task)
-	return t, lines
+	return t
+}
+
+// begin returns the lines whose next task is to be called once this one has run.
+func (q *queue) begin(t task) []*line {
+	q.queued.Delete(t)
+	q.reset(t)
+	lines := q.called[t]
+	delete(q.called, t)
+	return lines
 }
 
 // ordered is a heap with its least item first.

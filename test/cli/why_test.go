@@ -65,7 +65,8 @@ func TestEveryReasonHasACaseAndAPlaceInTheManual(t *testing.T) {
 		declared = append(declared, string(match[1]))
 		assert.True(t, strings.Contains(string(manual), "| `"+string(match[1])+"` |"), "%s has no row in docs/troubleshooting.md", match[1])
 	}
-	covered = append(covered, "Reclaimed") // Nothing waits for this reason. TestLendingAndReclaimAreShownAndExplained has it.
+	// Nothing waits for these. TestLendingAndReclaimAreShownAndExplained has the first, and the second leaves no object to ask about.
+	covered = append(covered, "Reclaimed", "TooManyOrders")
 	for _, c := range everyReason {
 		covered = append(covered, c.reason)
 	}
