@@ -32,7 +32,12 @@ func (c *cycle) order(d *device) {
 	n, _ := c.place(dm)
 	if n == nil {
 		c.parkForUnits(dm)
-		c.explain(d, c.noCapacity(dm))
+		// With a selector the numbers take a visit to every node, which a release must not wait for.
+		if !c.timed && len(d.obj.Spec.NodeSelector) > 0 && d.refusal != nil && d.refusal.Reason == NoCapacity {
+			c.waitUntil(c.now.Add(recountAfter))
+		} else {
+			c.explain(d, c.noCapacity(dm))
+		}
 		c.earmarkForOrder(d, dm)
 		return
 	}

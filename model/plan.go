@@ -28,6 +28,7 @@ type cycle struct {
 	*Snapshot
 	now    time.Time
 	ticket ticket // of the running task
+	timed  bool   // its time has come, whatever else woke it
 	plan   Plan
 }
 
@@ -48,8 +49,8 @@ func (s *Snapshot) Plan(now time.Time) Plan {
 			return c.plan
 		}
 		t, putOff := s.next()
+		c.ticket, c.timed = *t, s.queue.timed.Has(t.task)
 		retry, lines := s.isRetry(t.task), s.queue.begin(t.task)
-		c.ticket = *t
 		if c.run(); retry {
 			s.countVain(t.task)
 		}

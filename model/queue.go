@@ -82,6 +82,7 @@ type queue struct {
 	active  bool
 	ready   ordered[*ticket]
 	queued  sets.Set[task]
+	timed   sets.Set[task] // those of them that a timer woke
 	parked  index.Index[blocker, task]
 	blocked map[task][]blocker
 	signals []signal
@@ -129,6 +130,7 @@ func newQueue() queue {
 		called:  map[task][]*line{},
 		vain:    map[string]int{},
 		queued:  sets.Set[task]{},
+		timed:   sets.Set[task]{},
 		parked:  index.Index[blocker, task]{},
 		blocked: map[task][]blocker{},
 		timers:  ordered[timer]{compare: func(a, b timer) int { return a.at.Compare(b.at) }},
@@ -234,7 +236,9 @@ func (s *Snapshot) wake(now time.Time) {
 		heap.Pop(&q.timers)
 		if live {
 			q.reset(next.task)
-			s.enqueue(next.step, next.key)
+			if s.enqueue(next.step, next.key); q.queued.Has(next.task) {
+				q.timed.Insert(next.task)
+			}
 		}
 	}
 }
@@ -264,6 +268,7 @@ func (q *queue) first() *ticket {
 // begin returns the lines whose next task is to be called once this one has run.
 func (q *queue) begin(t task) []*line {
 	q.queued.Delete(t)
+	q.timed.Delete(t)
 	q.reset(t)
 	lines := q.called[t]
 	delete(q.called, t)

@@ -4,13 +4,14 @@ import (
 	"path/filepath"
 	"regexp"
 	"strconv"
-	"sync/atomic"
 	"syscall"
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -36,13 +37,11 @@ func (p *plane) measureScheduler(c *cloud, count int) schedulerFigures {
 	https := must(rest.HTTPClientFor(rest.AnonymousClientConfig(p.Admin)))
 	metric := func(name string) float64 {
 		found := regexp.MustCompile(`(?m)^` + regexp.QuoteMeta(name) + ` (.*)$`).FindStringSubmatch(p.get(https, "https://"+address.String()+"/metrics"))
-		if found == nil {
-			return 0
-		}
+		expect(found != nil, "kube-scheduler has no metric %s", name)
 		return must(strconv.ParseFloat(found[1], 64))
 	}
 	p.await("kube-scheduler", func() bool { return p.get(https, "https://"+address.String()+"/readyz") == "ok" })
-	p.calm(scheduler)
+	p.calm()
 
 	var pods []model.Object
 	for range count {
@@ -54,16 +53,14 @@ func (p *plane) measureScheduler(c *cloud, count int) schedulerFigures {
 	scheduler.Signal(syscall.SIGSTOP)
 	p.put(p.ctx, pods)
 	defer p.remove(p.ctx, pods)
-	time.Sleep(2 * time.Second)
+	p.calm()
+	bound := p.watchFor(&corev1.PodList{}, count, func(obj runtime.Object) bool { return obj.(*corev1.Pod).Spec.NodeName != "" })
 	began := time.Now()
 	scheduler.Signal(syscall.SIGCONT)
-	p.await("the pods to be bound", func() bool {
-		time.Sleep(200 * time.Millisecond)
-		return int(metric(`scheduler_schedule_attempts_total{profile="default-scheduler",result="scheduled"}`)) == count
-	})
+	rate := perSecond(count, began, <-bound)
 	const algorithm = "scheduler_scheduling_algorithm_duration_seconds"
 	return schedulerFigures{
-		rate:     amount{float64(count) / time.Since(began).Seconds(), "/s"},
+		rate:     rate,
 		decision: time.Duration(metric(algorithm+"_sum") / metric(algorithm+"_count") * float64(time.Second)),
 		memory:   peakRSS(scheduler.PID()),
 	}
@@ -90,23 +87,13 @@ func (p *plane) measureBareWrites(c *cloud, count int) (rate amount, one time.Du
 	defer p.remove(p.ctx, orders)
 	var list v1alpha1.GPUDeviceList
 	check(binder.List(p.ctx, &list, client.MatchingLabels(label)))
-	watch := must(binder.Watch(p.ctx, &v1alpha1.GPUDeviceList{}, &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: list.ResourceVersion}}))
-	defer watch.Stop()
-	var seen atomic.Int64
-	all := make(chan struct{})
-	go func() {
-		for range watch.ResultChan() {
-			if seen.Add(1) == int64(len(orders)) {
-				close(all)
-			}
-		}
-	}()
 	bind := func(device *v1alpha1.GPUDevice) error {
 		device.Status = v1alpha1.GPUDeviceStatus{Phase: v1alpha1.PhaseBound, NodeName: "node-0000", BoundAt: new(metav1.Now())}
 		meta.SetStatusCondition(&device.Status.Conditions, metav1.Condition{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue, Reason: "Bound", Message: "held on node node-0000"})
 		return binder.Status().Update(p.ctx, device)
 	}
 
+	p.calm()
 	var times []time.Duration
 	for i := range singles {
 		began := time.Now()
@@ -116,11 +103,19 @@ func (p *plane) measureBareWrites(c *cloud, count int) (rate amount, one time.Du
 	}
 	var group errgroup.Group
 	group.SetLimit(writers)
+	bound := p.watchFor(&v1alpha1.GPUDeviceList{}, count, isBound)
 	began := time.Now()
 	for i := range count {
 		group.Go(func() error { return bind(&list.Items[singles+i]) })
 	}
 	check(group.Wait())
-	<-all
-	return amount{float64(count) / time.Since(began).Seconds(), "/s"}, median(times)
+	return perSecond(count, began, <-bound), median(times)
+}
+
+func isBound(obj runtime.Object) bool {
+	return obj.(*v1alpha1.GPUDevice).Status.Phase == v1alpha1.PhaseBound
+}
+
+func perSecond(count int, from, to time.Time) amount {
+	return amount{float64(count) / to.Sub(from).Seconds(), "/s"}
 }

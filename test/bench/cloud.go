@@ -20,7 +20,7 @@ import (
 	"github.com/gpuberth/gpuberth/test/internal/virt"
 )
 
-const nodeSize = 8
+const nodeSize, rootTotal = 8, 2500
 
 var classes = []string{"h100", "l40s", "a100"}
 
@@ -100,7 +100,7 @@ func (c *cloud) growTree(name, parent string, fanOut []int) {
 		namespace.Labels[naming.ParentLabel] = parent
 	}
 	c.put(namespace)
-	total := []int32{100, 400, 1000, 2500}[len(fanOut)]
+	total := []int32{100, 400, 1000, rootTotal}[len(fanOut)]
 	c.put(rig.Budget(name, v1alpha1.GPUBudgetSpec{Total: &total, Classes: map[string]int32{"h100": total / 2}}))
 	for i := 0; len(fanOut) > 0 && i < fanOut[0]; i++ {
 		c.growTree(fmt.Sprint(name, "-", i), name, fanOut[1:])

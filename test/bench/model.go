@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"os"
 	"runtime"
 	"slices"
@@ -17,27 +18,26 @@ import (
 )
 
 const (
-	samples       = 3000
+	samples       = 10_000
 	waitingOrders = 10_000
 )
 
-// byTurns returns the median cost of some work on each cloud. They take turns, so that a change in the machine's load hits all alike.
+// byTurns returns the mean cost of some work on each cloud. They take turns, so that a change in the machine's load hits all alike.
 func byTurns(clouds []*cloud, work func(*cloud) time.Duration) []time.Duration {
 	const turn = 100
 	runtime.GC()
-	all := make([][]time.Duration, len(clouds))
+	means := make([]time.Duration, len(clouds))
 	for range samples / turn {
 		for i, c := range clouds {
 			for range turn {
-				all[i] = append(all[i], work(c))
+				means[i] += work(c)
 			}
 		}
 	}
-	medians := make([]time.Duration, len(clouds))
-	for i := range all {
-		medians[i] = median(all[i])
+	for i := range means {
+		means[i] /= samples
 	}
-	return medians
+	return means
 }
 
 func measureModel(r *report, large *cloud, scheduler time.Duration) {
@@ -113,12 +113,15 @@ func (c *cloud) decideOrder() time.Duration {
 	return took
 }
 
-// decideStart times the call that chooses the node. Later ones only follow its writes, and check the node again before the pin.
+// decideStart times every call up to the pin: the one that chooses the node, and those that follow its writes and check the node again.
 func (c *cloud) decideStart() time.Duration {
 	tenant, class, count := c.draw()
 	vmi, pod := c.start(rig.VM(tenant, c.name("vm"), rig.Class(class, count)))
-	took, _ := c.plan()
-	c.settle()
+	var took time.Duration
+	for more := true; more; {
+		call, actions := c.plan()
+		took, more = took+call, len(actions) > 0
+	}
 	expect(store.Get[*corev1.Pod](c.store, tenant, pod.Name).Annotations[naming.NodeAnnotation] != "", "%s waits", pod.Name)
 	c.store.Remove(pod)
 	c.store.Remove(vmi)
@@ -127,7 +130,7 @@ func (c *cloud) decideStart() time.Duration {
 }
 
 // closeUp leaves no node with more than one free unit of h100, and then has orders wait: half for
-// such units, some with earmarks, and half for their tree's budget of l40s, whose use no release changes enough.
+// such units, some with earmarks or selectors, and half for their tree's budget of l40s, whose use no release changes enough.
 func (c *cloud) closeUp(orders int) {
 	for _, most := c.ClassCapacity("h100"); most > 1; _, most = c.ClassCapacity("h100") {
 		tenant, _, _ := c.draw()
@@ -143,7 +146,11 @@ func (c *cloud) closeUp(orders int) {
 	}
 	for i := range orders {
 		tenant, _, _ := c.draw()
-		c.put(c.order(tenant, classes[i%2], 3+i%6))
+		order := c.order(tenant, classes[i%2], 3+i%6)
+		if i%5 == 0 {
+			order.Spec.NodeSelector = map[string]string{corev1.LabelTopologyZone: fmt.Sprint("zone-", i/10%5)}
+		}
+		c.put(order)
 	}
 	for range 20 {
 		c.now = c.now.Add(time.Minute)

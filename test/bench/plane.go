@@ -17,7 +17,13 @@ import (
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+	watchtools "k8s.io/client-go/tools/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
@@ -107,24 +113,51 @@ func (p *plane) startBinder(standby bool) program {
 	p.await("the binder", func() bool {
 		return p.get(http.DefaultClient, "http://"+health+"/readyz") == "ok" && (standby || binder.said("Leading") > 0)
 	})
-	p.calm(binder)
+	p.calm()
 	return binder
 }
 
-// calm waits until some programs use less than a twentieth of a core.
-func (p *plane) calm(programs ...program) {
+// calm waits until the API server, etcd and whatever else this program has started use less than a tenth of a core.
+func (p *plane) calm() {
 	ticks := func() (sum int) {
-		for _, r := range programs {
-			fields := bytes.Fields(must(os.ReadFile(fmt.Sprintf("/proc/%d/stat", r.PID()))))
-			sum += must(strconv.Atoi(string(fields[13]))) + must(strconv.Atoi(string(fields[14])))
+		for _, path := range must(filepath.Glob("/proc/[0-9]*/stat")) {
+			stat, _ := os.ReadFile(path) // The process may have ended.
+			if fields := bytes.Fields(stat); len(fields) > 14 && string(fields[3]) == strconv.Itoa(os.Getpid()) {
+				sum += must(strconv.Atoi(string(fields[13]))) + must(strconv.Atoi(string(fields[14])))
+			}
 		}
 		return sum
 	}
 	p.await("calm", func() bool {
 		before := ticks()
 		time.Sleep(2 * time.Second)
-		return ticks()-before < 10
+		return ticks()-before < 20
 	})
+}
+
+// watchFor returns a channel that gives the time at which a watch, begun now, has shown so many objects of a kind to be done.
+func (p *plane) watchFor(list client.ObjectList, count int, done func(runtime.Object) bool) <-chan time.Time {
+	check(p.admin.List(p.ctx, list, client.Limit(1)))
+	events := must(watchtools.NewRetryWatcherWithContext(p.ctx, list.GetResourceVersion(), &cache.ListWatch{
+		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			return p.admin.Watch(ctx, list, &client.ListOptions{Raw: &options})
+		},
+	}))
+	at := make(chan time.Time, 1)
+	go func() {
+		defer events.Stop()
+		giveUp := time.AfterFunc(cluster.Patience, events.Stop)
+		defer giveUp.Stop()
+		seen := sets.Set[types.UID]{}
+		for event := range events.ResultChan() {
+			if obj, ok := event.Object.(client.Object); ok && event.Type == watch.Modified && done(obj) && seen.Insert(obj.GetUID()).Len() == count {
+				at <- time.Now()
+				return
+			}
+		}
+		panic(fmt.Sprintf("the watch on %T has shown %d of %d", list, seen.Len(), count))
+	}()
+	return at
 }
 
 // get returns "" if there is no good answer.
