@@ -208,7 +208,7 @@ func TestTheInvariantMissesNoVersionAcrossAnEditOfACRD(t *testing.T) {
 	probe.Spec.TimeZone = "Mars/Olympus"
 	r.Eventually("the edit to be served", func(ctx context.Context) error { return r.Client.Create(ctx, probe, client.DryRunAll) })
 
-	r.Must(watcher.Follow(t.Context()))
+	watcher.Follow(t.Context())
 	r.Eventually("the window's creation, edit and deletion", func(context.Context) error {
 		if recorded := watcher.Versions() - begun; recorded < 3 {
 			return fmt.Errorf("%d versions are recorded", recorded)

@@ -135,6 +135,9 @@ func (w webhooks) vm(ctx context.Context, _ *admission.Request, obj *virtv1.Virt
 }
 
 func (w webhooks) device(ctx context.Context, req *admission.Request, obj *v1alpha1.GPUDevice) admission.Response {
+	if !controllerutil.ContainsFinalizer(obj, naming.Finalizer) {
+		return admission.Errored(http.StatusServiceUnavailable, fmt.Errorf("the webhook that adds the finalizer %s did not answer; try again", naming.Finalizer))
+	}
 	var admitted bool
 	response := admission.Allowed("")
 	switch refusal := w.ask(ctx, func(s *model.Snapshot) (refusal *model.Refusal) {

@@ -39,9 +39,10 @@ webhooks:
       ((has(object.spec.containers) ? object.spec.containers : []) + (has(object.spec.initContainers) ? object.spec.initContainers : []))
       .exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(name,
       name.startsWith('gpuberth.io/') || name in [])))
+# This one runs before the CRD's validation, which must not need the binder. A device that it misses is refused below.
 - name: finalizer.gpuberth.io
   {{- include "gpuberth.webhook" (list . "/finalizer") | nindent 2 }}
-  failurePolicy: Fail
+  failurePolicy: Ignore
   rules:
   - {apiGroups: [gpuberth.io], apiVersions: [v1alpha1], resources: [gpudevices], operations: [CREATE]}
   matchConditions:

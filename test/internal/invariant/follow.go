@@ -17,7 +17,7 @@ import (
 )
 
 // Follow records every version since Begin, until Stop.
-func (w *Watcher) Follow(ctx context.Context) error {
+func (w *Watcher) Follow(ctx context.Context) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	var running sync.WaitGroup
 	w.stop = func() { cancel(); running.Wait() }
@@ -28,7 +28,6 @@ func (w *Watcher) Follow(ctx context.Context) error {
 			}
 		})
 	}
-	return nil
 }
 
 // follow returns only if it cannot go on without skipping a version.

@@ -76,7 +76,8 @@ func (r *Rig) Watch(ctx context.Context) (*invariant.Watcher, error) {
 	if err != nil {
 		return nil, err
 	}
-	return watcher, watcher.Follow(ctx)
+	watcher.Follow(ctx)
+	return watcher, nil
 }
 
 // Begin is Watch for a caller that follows the history later.
