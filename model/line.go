@@ -36,7 +36,10 @@ type line struct {
 
 // stand parks the running task in the line for something that cannot be had now.
 func (c *cycle) stand(w want) {
-	q, k := &c.queue, lineKey{w.class, fmt.Sprintf("%q", w.selector), w.count, w.mayTolerate}
+	q, k := &c.queue, lineKey{w.class, "", w.count, w.mayTolerate}
+	if len(w.selector) > 0 {
+		k.selector = fmt.Sprintf("%q", w.selector)
+	}
 	if q.lines[w.on] == nil {
 		q.lines[w.on] = map[lineKey]*line{}
 	}

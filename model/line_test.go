@@ -184,3 +184,24 @@ func TestVMsThatFitNowhereDoNotKeepAYoungerOneFromBeingLookedAt(t *testing.T) {
 	w.settle()
 	assert.Contains(t, slices.Collect(maps.Values(w.devices())), "Attached large")
 }
+
+func TestACountOfNodesIsNoNewsToAVMThatFitsNowhere(t *testing.T) {
+	w := newWorld(t)
+	w.node("n1", 8)
+	w.node("n2", 8)
+	w.vm("large", h100s(1))
+	w.start("large", cpus(1000))
+	said := func() string { return whyNot(w.getDevice("large-gpu-0").Status.Conditions) }
+	require.Contains(t, said(), "on 2 nodes")
+
+	w.node("n3", 8)
+	plan := w.Plan(w.now)
+	assert.Empty(t, plan.Warnings)
+	for _, action := range plan.Actions {
+		w.store.Apply(action, w.now)
+	}
+	w.settle()
+	assert.Contains(t, said(), "on 2 nodes")
+	w.after(time.Minute)
+	assert.Contains(t, said(), "on 3 nodes")
+}

@@ -101,10 +101,17 @@ func (c *cycle) explain(d *device, refusal *Refusal) {
 
 // isNews reports whether a refusal should replace the one that was last told.
 func (c *cycle) isNews(old, refusal *Refusal, told time.Time) bool {
-	if old == nil || refusal == nil {
+	switch {
+	case old == nil || refusal == nil:
 		return old != refusal
+	case *old == *refusal:
+		return false
+	case old.Reason == NoCapacity && refusal.Reason == NoCapacity:
+		return !c.waitUntil(told.Add(recountAfter))
+	case sameMisfits(old, refusal):
+		return !c.waitUntil(told.Add(time.Minute)) // Only the counts of nodes differ, and every start may change them.
 	}
-	return *old != *refusal && (old.Reason != NoCapacity || refusal.Reason != NoCapacity || !c.waitUntil(told.Add(recountAfter)))
+	return true
 }
 
 // rebind finds a node for an idle Lost device. It is already counted, so budgets are not asked.

@@ -203,11 +203,13 @@ func (q *queue) wakeAt(t task, at time.Time) {
 
 // reset takes a task off whatever it waits for.
 func (q *queue) reset(t task) {
-	for _, b := range q.blocked[t] {
-		q.parked.Remove(b, t)
+	if blockers, parked := q.blocked[t]; parked {
+		for _, b := range blockers {
+			q.parked.Remove(b, t)
+		}
+		q.leaveLines(t)
+		delete(q.blocked, t)
 	}
-	q.leaveLines(t)
-	delete(q.blocked, t)
 	delete(q.due, t)
 }
 

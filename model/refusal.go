@@ -51,6 +51,8 @@ type Refusal struct {
 	Key string
 	// Limit and Used are in units, or for memory in bytes.
 	Limit, Used int64
+
+	misfits string // what a NoFit says, without its counts of nodes
 }
 
 // String returns the reason and the message.

@@ -67,7 +67,9 @@ func noFit(found objections) *Refusal {
 	for _, cause := range causes[:min(len(causes), shown)] {
 		parts = append(parts, fmt.Sprintf("on %s, %s", plural(found[cause], "node"), cause))
 	}
-	return refuse(NoFit, "no node that has the GPUs will do: %s; change what the VM asks for, or wait for a node that suits it", strings.Join(parts, "; "))
+	refusal := refuse(NoFit, "no node that has the GPUs will do: %s; change what the VM asks for, or wait for a node that suits it", strings.Join(parts, "; "))
+	refusal.misfits = strings.Join(slices.Sorted(maps.Keys(found)), "\n")
+	return refusal
 }
 
 func plural(count int, noun string) string {

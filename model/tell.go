@@ -40,8 +40,12 @@ func (c *cycle) tell(p *pod, refusal *Refusal) {
 // sameCause reports whether two refusals differ only in what others are using.
 // That changes with every start and stop, and is not worth an event each time.
 func sameCause(a, b *Refusal) bool {
-	return a != nil && b != nil && a.Reason == b.Reason && (a.Reason == NoCapacity || a.Reason == OverBudget || a.Reason == Reclaiming) &&
+	return a != nil && b != nil && a.Reason == b.Reason && (a.Reason == NoCapacity || a.Reason == OverBudget || a.Reason == Reclaiming || sameMisfits(a, b)) &&
 		a.Namespace == b.Namespace && a.Key == b.Key && a.Limit == b.Limit
+}
+
+func sameMisfits(a, b *Refusal) bool {
+	return a.Reason == NoFit && b.Reason == NoFit && a.misfits != "" && a.misfits == b.misfits
 }
 
 // podSubject is where a user would look: the VM, or else the VMI, or else the pod.

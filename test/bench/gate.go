@@ -62,7 +62,7 @@ func (p *plane) gateTimes(c *cloud, count int) (times []time.Duration) {
 // measureFlood returns the longest time at the gate while another tenant sends orders as fast as sixteen clients can, and goes on past its limit.
 func (p *plane) measureFlood(r *report, c *cloud) time.Duration {
 	check(p.admin.Create(p.ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: floodTenant}}))
-	ctx, stop := context.WithCancel(p.ctx)
+	ctx, stop := context.WithCancel(p.ctx) // It ends the loops, and cuts no request short.
 	var flood sync.WaitGroup
 	var admitted, refused atomic.Int64
 	for range 16 {
@@ -71,7 +71,7 @@ func (p *plane) measureFlood(r *report, c *cloud) time.Duration {
 				// No node is that large, so each waits.
 				order := rig.Device(floodTenant, "", "h100", nodeSize+1)
 				order.GenerateName = "order-"
-				if err := p.admin.Create(ctx, order); err == nil {
+				if err := p.admin.Create(p.ctx, order); err == nil {
 					admitted.Add(1)
 				} else if strings.Contains(err.Error(), string(model.TooManyOrders)) {
 					refused.Add(1)

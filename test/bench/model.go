@@ -186,14 +186,18 @@ func (c *cloud) nodeUpdates() func() time.Duration {
 	}
 }
 
-// releases frees one unit of the class that orders wait for, in a tree where others wait for budget. It is too little for any, and is then held again.
+// releases deletes a hold on one unit of the class that orders wait for, in a tree where others wait for budget.
+// That is too little for any to bind, though some get an earmark. The unit is then held again.
 func (c *cloud) releases() func() time.Duration {
 	holds := slices.DeleteFunc(store.List[*v1alpha1.GPUDevice](c.store), func(d *v1alpha1.GPUDevice) bool {
 		return d.Status.Phase != v1alpha1.PhaseBound || d.Spec.ClassName != "h100" || *d.Spec.Count != 1
 	})
 	return func() time.Duration {
 		hold := holds[c.random.IntN(len(holds))]
-		took := c.event(func() { c.store.Remove(hold) })
+		deleted := hold.DeepCopy()
+		deleted.Finalizers, deleted.DeletionTimestamp = []string{naming.Finalizer}, new(metav1.NewTime(c.now))
+		took := c.event(func() { c.store.Put(deleted) })
+		expect(store.Get[*v1alpha1.GPUDevice](c.store, hold.Namespace, hold.Name) == nil, "%s has not gone", hold.Name)
 		c.event(func() { c.store.Put(hold.DeepCopy()) })
 		return took
 	}

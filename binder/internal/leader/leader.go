@@ -65,12 +65,17 @@ func (l *Leader) Start(ctx context.Context) error {
 			cancel()
 			return errors.New("leader election lost: the lease was not renewed in time")
 		}
-		plan := l.State.Plan(time.Now())
+		now := time.Now()
+		plan := l.State.Plan(now)
 		for _, action := range plan.Actions {
 			writer.queue.Add(action)
 		}
 		for _, warning := range plan.Warnings {
 			recorder.Event(&warning.Subject, corev1.EventTypeWarning, string(warning.Reason), warning.Message)
+		}
+		// Work that yields nothing gets the lock half of the time, or the watches would fall behind it.
+		if len(plan.Actions) == 0 && plan.Wake.Equal(now) {
+			time.Sleep(time.Since(now))
 		}
 		sleep := l.Lease.Term
 		if !plan.Wake.IsZero() {
