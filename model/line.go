@@ -29,9 +29,13 @@ type lineKey struct {
 type line struct {
 	want
 	key     lineKey
-	waiting []*ticket // in the order of service
+	waiting []*ticket // the next to be served is last, since that end is the one that comes and goes
 	// woken is the last to have been since the change, or nil.
 	woken *ticket
+}
+
+func (l *line) find(t *ticket) (at int, there bool) {
+	return slices.BinarySearchFunc(l.waiting, t, func(a, b *ticket) int { return byService(b, a) })
 }
 
 // stand parks the running task in the line for something that cannot be had now.
@@ -49,7 +53,7 @@ func (c *cycle) stand(w want) {
 		q.lines[w.on][k] = l
 	}
 	t := new(c.ticket)
-	if at, there := slices.BinarySearchFunc(l.waiting, t, byService); !there {
+	if at, there := l.find(t); !there {
 		l.waiting = slices.Insert(l.waiting, at, t)
 		q.places[t.task] = append(q.places[t.task], place{l, t})
 		q.park(t.task)
@@ -64,7 +68,7 @@ type place struct {
 
 func (q *queue) leaveLines(t task) {
 	for _, p := range q.places[t] {
-		at, _ := slices.BinarySearchFunc(p.waiting, p.ticket, byService)
+		at, _ := p.find(p.ticket)
 		if p.waiting = slices.Delete(p.waiting, at, at+1); len(p.waiting) == 0 {
 			if delete(q.lines[p.on], p.key); len(q.lines[p.on]) == 0 {
 				delete(q.lines, p.on)
@@ -77,23 +81,39 @@ func (q *queue) leaveLines(t task) {
 // callNext wakes the next in a line, if what it waits for can be had. The one after that is called when this one has run.
 func (s *Snapshot) callNext(l *line) {
 	for s.available(l.want) {
-		at := 0
+		left := len(l.waiting)
 		if l.woken != nil {
-			var there bool
-			if at, there = slices.BinarySearchFunc(l.waiting, l.woken, byService); there {
-				at++
+			left, _ = l.find(l.woken)
+		}
+		if left == 0 {
+			return
+		}
+		l.woken = l.waiting[left-1]
+		q, t := &s.queue, l.woken.task
+		if !q.queued.Has(t) {
+			if s.enqueue(t.step, t.key); !q.queued.Has(t) {
+				continue
 			}
+			q.onlyCalled.Insert(t)
 		}
-		if at == len(l.waiting) {
-			return
-		}
-		l.woken = l.waiting[at]
-		t := l.woken.task
-		if s.enqueue(t.step, t.key); s.queue.queued.Has(t) {
-			s.queue.called[t] = union(s.queue.called[t], []*line{l})
-			return
-		}
+		q.called[t] = union(q.called[t], []*line{l})
+		return
 	}
+}
+
+// sendBack leaves a task waiting as it was if only its lines woke it, and an older one has since taken what they wait for.
+func (s *Snapshot) sendBack(t task) bool {
+	q := &s.queue
+	if !q.onlyCalled.Has(t) {
+		return false
+	}
+	q.onlyCalled.Delete(t)
+	if slices.ContainsFunc(q.called[t], func(l *line) bool { return s.available(l.want) }) {
+		return false
+	}
+	q.queued.Delete(t)
+	delete(q.called, t)
+	return true
 }
 
 // available may be true of what a task still cannot have, and is never false of what it can.

@@ -205,3 +205,23 @@ func TestACountOfNodesIsNoNewsToAVMThatFitsNowhere(t *testing.T) {
 	w.after(time.Minute)
 	assert.Contains(t, said(), "on 3 nodes")
 }
+
+func TestAnOrderThatIsWokenTooLateMissesNothing(t *testing.T) {
+	w := newWorld(t, noEarmarks)
+	w.node("n1", 3)
+	w.device(acme, "first", "h100", 3)
+	w.device(acme, "oldest", "h100", 3)
+	w.device("other", "capped", "h100", 2)
+	w.device(acme, "youngest", "h100", 1)
+	w.after(time.Hour)
+
+	// Each is first in a line of its own, so the release wakes all three.
+	w.store.Remove(w.getDevice("first"))
+	w.budget("other", "b", total(1))
+	w.settle()
+	assert.Equal(t, states{"oldest": "Bound n1", "capped": "Pending OverBudget", "youngest": "Pending NoCapacity"}, w.devices())
+
+	w.store.Remove(w.getDevice("oldest"))
+	w.settle()
+	assert.Equal(t, states{"capped": "Pending OverBudget", "youngest": "Bound n1"}, w.devices())
+}

@@ -49,6 +49,9 @@ func (s *Snapshot) Plan(now time.Time) Plan {
 			return c.plan
 		}
 		t, putOff := s.next()
+		if s.sendBack(t.task) {
+			continue
+		}
 		c.ticket, c.timed = *t, s.queue.timed.Has(t.task)
 		retry, lines := s.isRetry(t.task), s.queue.begin(t.task)
 		if c.run(); retry {

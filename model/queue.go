@@ -91,9 +91,10 @@ type queue struct {
 	// nextRecount is when the next would be due, if they were evenly spaced.
 	nextRecount time.Time
 
-	lines  map[blocker]map[lineKey]*line
-	places map[task][]place
-	called map[task][]*line // the lines that have woken a queued task
+	lines      map[blocker]map[lineKey]*line
+	places     map[task][]place
+	called     map[task][]*line // the lines that have woken a queued task
+	onlyCalled sets.Set[task]   // those that nothing else has woken
 
 	putOff []*ticket      // queued tasks that come after all that are ready
 	vain   map[string]int // the nodes that each namespace's retries have lately visited
@@ -124,22 +125,24 @@ type timer struct {
 
 func newQueue() queue {
 	return queue{
-		ready:   ordered[*ticket]{compare: byService},
-		lines:   map[blocker]map[lineKey]*line{},
-		places:  map[task][]place{},
-		called:  map[task][]*line{},
-		vain:    map[string]int{},
-		queued:  sets.Set[task]{},
-		timed:   sets.Set[task]{},
-		parked:  index.Index[blocker, task]{},
-		blocked: map[task][]blocker{},
-		timers:  ordered[timer]{compare: func(a, b timer) int { return a.at.Compare(b.at) }},
-		due:     map[task]time.Time{},
+		ready:      ordered[*ticket]{compare: byService},
+		lines:      map[blocker]map[lineKey]*line{},
+		places:     map[task][]place{},
+		called:     map[task][]*line{},
+		onlyCalled: sets.Set[task]{},
+		vain:       map[string]int{},
+		queued:     sets.Set[task]{},
+		timed:      sets.Set[task]{},
+		parked:     index.Index[blocker, task]{},
+		blocked:    map[task][]blocker{},
+		timers:     ordered[timer]{compare: func(a, b timer) int { return a.at.Compare(b.at) }},
+		due:        map[task]time.Time{},
 	}
 }
 
 func (s *Snapshot) enqueue(st step, k key) {
 	if !s.queue.active || s.queue.queued.Has(task{st, k}) {
+		s.queue.onlyCalled.Delete(task{st, k})
 		return
 	}
 	t := &ticket{task: task{st, k}, rank: st, who: k}
