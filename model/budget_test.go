@@ -281,3 +281,23 @@ func TestARawQuotaCapsPodsAndDevicesTogether(t *testing.T) {
 	w.settle()
 	assert.Equal(t, "n1", w.nodeOf("tenant-acme-b/pod"))
 }
+
+func TestAWaitForUnitsSaysSoWhenAnotherClassUsesUpItsBudget(t *testing.T) {
+	for name, wait := range map[string]func(*world){
+		"an order":         func(w *world) { w.device("tenant-acme-dev", "late-gpu-0", "h100", 1) },
+		"a VM":             func(w *world) { w.vm("tenant-acme-dev/late", h100s(1)); w.start("tenant-acme-dev/late") },
+		"a preemptible VM": func(w *world) { w.vm("tenant-acme-dev/late", h100s(1), preemptible); w.start("tenant-acme-dev/late") },
+	} {
+		w := newWorld(t)
+		w.node("n1", 0, offering("gpuberth.io/l40s", 1))
+		w.budget(acme, "b", total(1))
+		wait(w)
+		w.after(time.Hour)
+		assert.Equal(t, "Pending NoCapacity", w.devices()["late-gpu-0"], name)
+
+		w.device(acme, "rival", "l40s", 1)
+		w.settle()
+		w.after(10 * time.Second)
+		assert.Equal(t, states{"rival": "Bound n1", "late-gpu-0": "Pending OverBudget"}, w.devices(), name)
+	}
+}

@@ -115,13 +115,6 @@ func (c *cycle) earmark(b bid) {
 	if c.park(blocker{onGathered, e.node}); len(b.replaced) > 0 {
 		c.park(blocker{onNode, e.node}) // It needs fewer to come free than it has earmarked.
 	}
-	// It must stay within budget.
-	path, _ := c.tree.Path(namespace)
-	for _, at := range path {
-		if len(c.budgets[at]) > 0 && b.holders[0].seen.node == "" {
-			c.park(blocker{onUse, at})
-		}
-	}
 }
 
 // nearest returns the node with the smallest shortfall that its VMs could free, or nil.

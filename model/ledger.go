@@ -162,10 +162,6 @@ func (s *Snapshot) charge(c claim) {
 		s.queue.signal(blocker{onTenant, namespace})
 		s.queue.signal(blocker{onUse, namespace})
 	}
-	// Borrowing takes no free unit, and may still put an order that waits for some over its budget.
-	if class := s.classes[c.name]; class != nil && (c.kind == owed && c.count > 0 || c.kind == shared && c.count < 0) {
-		s.queue.signal(blocker{onRecount, string(class.resource)})
-	}
 }
 
 // resum rebuilds the subtrees' balances after the tree has changed.

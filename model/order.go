@@ -32,6 +32,7 @@ func (c *cycle) order(d *device) {
 	n, _ := c.place(dm)
 	if n == nil {
 		c.parkForUnits(dm)
+		c.parkForUse(d.key.Namespace)
 		// With a selector the numbers take a visit to every node, which a release must not wait for.
 		if !c.timed && len(d.obj.Spec.NodeSelector) > 0 && d.refusal != nil && d.refusal.Reason == NoCapacity {
 			c.waitUntil(c.now.Add(recountAfter))
@@ -89,6 +90,16 @@ func (c *cycle) parkForTerms(namespace string, refusal *Refusal) {
 	}
 	if refusal != nil && refusal.Reason == OverBudget {
 		c.park(blocker{onTenant, refusal.Namespace})
+	}
+}
+
+// parkForUse is for an order that waits for something else. Any class's use may put it over a budget, and it must then say so and lose its earmark.
+func (c *cycle) parkForUse(namespace string) {
+	path, _ := c.tree.Path(namespace)
+	for _, at := range path {
+		if len(c.budgets[at]) > 0 {
+			c.park(blocker{onUse, at})
+		}
 	}
 }
 

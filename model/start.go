@@ -95,6 +95,9 @@ func (c *cycle) wait(p *pod, dm *demand, refusal *Refusal) {
 	c.await(p, nil)
 	c.tell(p, refusal)
 	c.rollBack(p.vmi)
+	if len(uncounted(dm.devices)) > 0 {
+		c.parkForUse(p.key.Namespace)
+	}
 	if forRoom := refusal.Reason == NoCapacity || refusal.Reason == NoFit; forRoom && dm.object != nil && !dm.borrows() {
 		c.earmarkForStart(p, dm)
 	} else {
