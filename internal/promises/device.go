@@ -18,6 +18,8 @@ type device struct {
 	created, placed int
 	// returned is set if it has lately come back with its node, which it does whether or not there is room.
 	returned bool
+	// lastUser is the VMI that has it, or had it last on this node. A dead node's pods outlast their attachment, on the same units.
+	lastUser types.UID
 }
 
 func (c *Checker) observeDevice(obj *v1alpha1.GPUDevice, exists bool) {
@@ -33,6 +35,9 @@ func (c *Checker) observeDevice(obj *v1alpha1.GPUDevice, exists bool) {
 	}
 	d.lendTo.set(obj.Spec.LendTo)
 	d.nodes.set(obj.Status.NodeName)
+	if d.user() != "" || d.node() != before.node() {
+		d.lastUser = d.user()
+	}
 	if d.user() != "" {
 		c.throughs[use{d.user(), c.resourceOf(d)}] = true
 	}

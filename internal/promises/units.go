@@ -40,8 +40,8 @@ func (c *Checker) tallyOn(nodeName string, resource corev1.ResourceName, since i
 		if d.node() != nodeName || c.resourceOf(d) != resource || d.Status.Borrowed || d.returned || d.placed > since {
 			continue
 		}
-		covered := min(used[d.user()], d.units())
-		used[d.user()] -= covered
+		covered := min(used[d.lastUser], d.units())
+		used[d.lastUser] -= covered
 		t.kept += d.units() - covered
 		if covered == 0 {
 			t.idle = append(t.idle, d)
