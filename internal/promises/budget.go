@@ -34,7 +34,7 @@ func (c *Checker) checkBudgets(d *device) {
 		if !known || !c.below(d.Namespace, b.Namespace) {
 			continue
 		}
-		used := c.usedBelow(b.Namespace)
+		used := c.usedBelow(b.Namespace, max(c.calm, d.created))
 		if !slices.ContainsFunc(b.spec, func(spec v1alpha1.GPUBudgetSpec) bool { return c.excess(spec, used, d.Spec.ClassName) == "" }) {
 			c.fault("a budget was exceeded: with the device %s, %s has %s", nameOf(d), nameOf(b), c.excess(b.Spec, used, d.Spec.ClassName))
 		}
@@ -42,7 +42,8 @@ func (c *Checker) checkBudgets(d *device) {
 }
 
 // usedBelow returns the units that count in a subtree, by class. One that is lent within it counts once.
-func (c *Checker) usedBelow(top string) map[string]int64 {
+// A hold whose own pod had been placed by a reading of the clock is not lent.
+func (c *Checker) usedBelow(top string, since int) map[string]int64 {
 	used := map[string]int64{}
 	var lenders, borrowers []*device
 	for _, d := range c.standing() {
@@ -53,7 +54,7 @@ func (c *Checker) usedBelow(top string) map[string]int64 {
 		each := slices.Repeat([]*device{d}, int(d.units()))
 		if d.Status.Borrowed {
 			borrowers = append(borrowers, each...)
-		} else if !slices.ContainsFunc(c.podsOf(d.user()), func(p *pod) bool { return p.node() != "" && p.placed <= c.calm }) {
+		} else if !slices.ContainsFunc(c.podsOf(d.user()), func(p *pod) bool { return p.node() != "" && p.placed <= since }) {
 			lenders = append(lenders, each...)
 		}
 	}

@@ -93,6 +93,7 @@ func (c *Checker) Observe(obj metav1.Object, exists bool) {
 			c.warned[obj.InvolvedObject.UID] = true
 		}
 	}
+	c.countReturned()
 }
 
 // Evicted says that the binder has deleted a VMI or a pod. No version shows who did.

@@ -16,7 +16,7 @@ type device struct {
 	lendTo, nodes lately[string]
 	// created and placed are readings of the clock. It was placed when it came to its node.
 	created, placed int
-	// returned is set if it has lately come back with its node, which it does whether or not there is room.
+	// returned is set from its coming back with its node, which it does whether or not there is room, until there is.
 	returned bool
 	// lastUser is the VMI that has it, or had it last on this node. A dead node's pods outlast their attachment, on the same units.
 	lastUser types.UID
@@ -50,6 +50,16 @@ func (c *Checker) observeDevice(obj *v1alpha1.GPUDevice, exists bool) {
 	}
 	if d.counts() && !before.counts() {
 		c.checkBudgets(d)
+	}
+}
+
+// countReturned ends the excuse of each returned device whose node has room for it.
+func (c *Checker) countReturned() {
+	for _, d := range c.devices {
+		if d.returned {
+			d.returned = false
+			d.returned = d.node() != "" && c.tallyOn(d.node(), c.resourceOf(d), c.clock).kept > c.size(d.node(), c.resourceOf(d))
+		}
 	}
 }
 
