@@ -35,6 +35,9 @@ const (
 	askEvery     = 50 * time.Millisecond
 )
 
+// Catching up would not mend these, or they only warn of a wait.
+var noSecondChance = []model.Reason{model.InvalidRequest, model.TooManyOrders, model.NoCapacity}
+
 const remainingBudget = "RemainingBudget"
 
 type webhooks struct {
@@ -76,7 +79,7 @@ func (w webhooks) ask(ctx context.Context, question func(*model.Snapshot) *model
 	var refusal *model.Refusal
 	_ = wait.PollUntilContextTimeout(ctx, askEvery, secondChance, true, func(context.Context) (bool, error) {
 		w.state.Read(func(s *model.Snapshot) { refusal = question(s) })
-		return refusal == nil || refusal.Reason == model.InvalidRequest || refusal.Reason == model.TooManyOrders, nil
+		return refusal == nil || slices.Contains(noSecondChance, refusal.Reason), nil
 	})
 	return refusal
 }
