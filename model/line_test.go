@@ -206,6 +206,22 @@ func TestACountOfNodesIsNoNewsToAVMThatFitsNowhere(t *testing.T) {
 	assert.Contains(t, said(), "on 3 nodes")
 }
 
+func TestAnOrderThatIsWokenTooLateIsNotLookedAt(t *testing.T) {
+	w := newWorld(t, noEarmarks)
+	w.node("n1", 3)
+	w.device(acme, "first", "h100", 3)
+	w.device(acme, "older", "h100", 2)
+	w.device(acme, "younger", "h100", 3)
+	w.after(time.Hour)
+
+	w.store.Remove(w.getDevice("first"))
+	w.settle()
+	assert.Equal(t, "Bound n1", w.devices()["older"])
+	assert.Contains(t, whyNot(w.getDevice("younger").Status.Conditions), "0 free in all")
+	w.after(6 * time.Second)
+	assert.Contains(t, whyNot(w.getDevice("younger").Status.Conditions), "1 free in all")
+}
+
 func TestAnOrderThatIsWokenTooLateMissesNothing(t *testing.T) {
 	w := newWorld(t, noEarmarks)
 	w.node("n1", 3)

@@ -59,7 +59,7 @@ func (s *Snapshot) resolve(namespace string, devices *virtv1.Devices, preemptibl
 			return nil, refuse(InvalidRequest, "a preemptible VM runs on spare units, so it cannot name %s; name a class, as %s<class>", e.deviceName, naming.ClassPrefix)
 		}
 		if total += e.count(); total > maxUnits {
-			return nil, refuse(InvalidRequest, "the VM asks for more than %d devices", maxUnits)
+			return nil, refuse(InvalidRequest, "the VM asks for more than %d units in its %d entries, and that is the most that one may have; ask for fewer", maxUnits, len(entries))
 		}
 		if e.device != nil && slices.ContainsFunc(entries[:i], func(other entry) bool { return other.device == e.device }) {
 			return nil, refuse(InvalidRequest, "the GPUDevice %s is named twice; one entry gives the VM all of its units", e.device.key.Name)
