@@ -89,31 +89,22 @@ func (s *Snapshot) callNext(l *line) {
 			return
 		}
 		l.woken = l.waiting[left-1]
-		q, t := &s.queue, l.woken.task
-		if !q.queued.Has(t) {
-			if s.enqueue(t.step, t.key); !q.queued.Has(t) {
+		t := s.queue.queued[l.woken.task]
+		if t == nil {
+			s.enqueue(l.woken.step, l.woken.key)
+			if t = s.queue.queued[l.woken.task]; t == nil {
 				continue
 			}
-			q.onlyCalled.Insert(t)
+			t.onlyCalled = true
 		}
-		q.called[t] = union(q.called[t], []*line{l})
+		t.calledBy = union(t.calledBy, []*line{l})
 		return
 	}
 }
 
-// sendBack leaves a task waiting as it was if only its lines woke it, and an older one has since taken what they wait for.
-func (s *Snapshot) sendBack(t task) bool {
-	q := &s.queue
-	if !q.onlyCalled.Has(t) {
-		return false
-	}
-	q.onlyCalled.Delete(t)
-	if slices.ContainsFunc(q.called[t], func(l *line) bool { return s.available(l.want) }) {
-		return false
-	}
-	q.queued.Delete(t)
-	delete(q.called, t)
-	return true
+// tooLate reports whether only its lines woke a task, and an older one has since taken what they wait for. It then waits on as it was.
+func (s *Snapshot) tooLate(t *turn) bool {
+	return t.onlyCalled && !slices.ContainsFunc(t.calledBy, func(l *line) bool { return s.available(l.want) })
 }
 
 // available may be true of what a task still cannot have, and is never false of what it can.

@@ -12,11 +12,11 @@ const (
 )
 
 // next returns the task to run, and whether it had been put off. There must be one.
-func (s *Snapshot) next() (t *ticket, putOff bool) {
+func (s *Snapshot) next() (t *turn, putOff bool) {
 	q := &s.queue
 	for q.ready.Len() > 0 {
 		t = q.first()
-		if q.vain[t.key.Namespace] < maxVainVisits || !s.isRetry(t.task) {
+		if q.vain[t.key.Namespace] < maxVainVisits || !s.isRetry(t) {
 			return t, false
 		}
 		q.reset(t.task)
@@ -33,18 +33,18 @@ func (s *Snapshot) next() (t *ticket, putOff bool) {
 }
 
 // isRetry is true of a pod that has been refused, and that nobody waits behind.
-func (s *Snapshot) isRetry(t task) bool {
+func (s *Snapshot) isRetry(t *turn) bool {
 	p := s.pods[t.key]
-	return t.step == startPod && p != nil && p.gated && p.refusal != nil && p.reclaim == nil && len(s.queue.places[t])+len(s.queue.called[t]) == 0
+	return t.step == startPod && p != nil && p.gated && p.refusal != nil && p.reclaim == nil && len(s.queue.places[t.task])+len(t.calledBy) == 0
 }
 
 // countVain follows a retry that has run.
-func (s *Snapshot) countVain(t task) {
+func (s *Snapshot) countVain(t *turn) {
 	if !s.isRetry(t) {
 		return
 	}
 	s.queue.vain[t.key.Namespace] += visitsPerRetry
-	if slices.ContainsFunc(s.queue.blocked[t], func(b blocker) bool { return b.kind == onRoom || b.kind == onSpare }) {
+	if slices.ContainsFunc(s.queue.blocked[t.task], func(b blocker) bool { return b.kind == onRoom || b.kind == onSpare }) {
 		s.queue.vain[t.key.Namespace] += len(s.nodes)
 	}
 }

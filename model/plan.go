@@ -49,18 +49,19 @@ func (s *Snapshot) Plan(now time.Time) Plan {
 			return c.plan
 		}
 		t, putOff := s.next()
-		if s.sendBack(t.task) {
+		if delete(s.queue.queued, t.task); s.tooLate(t) {
 			continue
 		}
-		c.ticket, c.timed = *t, s.queue.timed.Has(t.task)
-		retry, lines := s.isRetry(t.task), s.queue.begin(t.task)
+		c.ticket, c.timed = t.ticket, t.timed
+		retry := s.isRetry(t)
+		s.queue.reset(t.task)
 		if c.run(); retry {
-			s.countVain(t.task)
+			s.countVain(t)
 		}
 		if putOff {
 			done = maxTasks // Whatever has arrived meanwhile comes first.
 		}
-		for _, l := range lines {
+		for _, l := range t.calledBy {
 			s.callNext(l)
 		}
 	}

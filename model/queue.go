@@ -7,8 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/sets"
-
 	"github.com/gpuberth/gpuberth/model/internal/index"
 )
 
@@ -80,9 +78,8 @@ const (
 type queue struct {
 	// active is false until the first Plan, so a replica that only serves admission keeps no queue.
 	active  bool
-	ready   ordered[*ticket]
-	queued  sets.Set[task]
-	timed   sets.Set[task] // those of them that a timer woke
+	ready   ordered[*turn]
+	queued  map[task]*turn
 	parked  index.Index[blocker, task]
 	blocked map[task][]blocker
 	signals []signal
@@ -91,12 +88,10 @@ type queue struct {
 	// nextRecount is when the next would be due, if they were evenly spaced.
 	nextRecount time.Time
 
-	lines      map[blocker]map[lineKey]*line
-	places     map[task][]place
-	called     map[task][]*line // the lines that have woken a queued task
-	onlyCalled sets.Set[task]   // those that nothing else has woken
+	lines  map[blocker]map[lineKey]*line
+	places map[task][]place
 
-	putOff []*ticket      // queued tasks that come after all that are ready
+	putOff []*turn        // queued tasks that come after all that are ready
 	vain   map[string]int // the nodes that each namespace's retries have lately visited
 }
 
@@ -106,6 +101,14 @@ type ticket struct {
 	rank step
 	age  time.Time
 	who  key
+}
+
+// turn is a queued task, with what has woken it.
+type turn struct {
+	ticket
+	timed      bool    // its time has come
+	calledBy   []*line // their next task is called once this one has run
+	onlyCalled bool    // nothing but those has woken it
 }
 
 func byService(a, b *ticket) int {
@@ -125,27 +128,27 @@ type timer struct {
 
 func newQueue() queue {
 	return queue{
-		ready:      ordered[*ticket]{compare: byService},
-		lines:      map[blocker]map[lineKey]*line{},
-		places:     map[task][]place{},
-		called:     map[task][]*line{},
-		onlyCalled: sets.Set[task]{},
-		vain:       map[string]int{},
-		queued:     sets.Set[task]{},
-		timed:      sets.Set[task]{},
-		parked:     index.Index[blocker, task]{},
-		blocked:    map[task][]blocker{},
-		timers:     ordered[timer]{compare: func(a, b timer) int { return a.at.Compare(b.at) }},
-		due:        map[task]time.Time{},
+		ready:   ordered[*turn]{compare: func(a, b *turn) int { return byService(&a.ticket, &b.ticket) }},
+		lines:   map[blocker]map[lineKey]*line{},
+		places:  map[task][]place{},
+		vain:    map[string]int{},
+		queued:  map[task]*turn{},
+		parked:  index.Index[blocker, task]{},
+		blocked: map[task][]blocker{},
+		timers:  ordered[timer]{compare: func(a, b timer) int { return a.at.Compare(b.at) }},
+		due:     map[task]time.Time{},
 	}
 }
 
 func (s *Snapshot) enqueue(st step, k key) {
-	if !s.queue.active || s.queue.queued.Has(task{st, k}) {
-		s.queue.onlyCalled.Delete(task{st, k})
+	if !s.queue.active {
 		return
 	}
-	t := &ticket{task: task{st, k}, rank: st, who: k}
+	if t := s.queue.queued[task{st, k}]; t != nil {
+		t.onlyCalled = false
+		return
+	}
+	t := &turn{ticket: ticket{task: task{st, k}, rank: st, who: k}}
 	var p *pod
 	switch st {
 	case orderDevice:
@@ -168,7 +171,7 @@ func (s *Snapshot) enqueue(st step, k key) {
 			}
 		}
 	}
-	s.queue.queued.Insert(t.task)
+	s.queue.queued[t.task] = t
 	heap.Push(&s.queue.ready, t)
 }
 
@@ -241,9 +244,8 @@ func (s *Snapshot) wake(now time.Time) {
 		heap.Pop(&q.timers)
 		if live {
 			q.reset(next.task)
-			if s.enqueue(next.step, next.key); q.queued.Has(next.task) {
-				q.timed.Insert(next.task)
-			}
+			s.enqueue(next.step, next.key)
+			with(q.queued[next.task], func(t *turn) { t.timed = true })
 		}
 	}
 }
@@ -264,20 +266,10 @@ func (q *queue) recount(b blocker, now time.Time) {
 	}
 }
 
-func (q *queue) first() *ticket {
+func (q *queue) first() *turn {
 	t := q.ready.items[0]
 	heap.Pop(&q.ready)
 	return t
-}
-
-// begin returns the lines whose next task is to be called once this one has run.
-func (q *queue) begin(t task) []*line {
-	q.queued.Delete(t)
-	q.timed.Delete(t)
-	q.reset(t)
-	lines := q.called[t]
-	delete(q.called, t)
-	return lines
 }
 
 // ordered is a heap with its least item first.
