@@ -107,6 +107,16 @@ func (c *cloud) growTree(name, parent string, fanOut []int) {
 	}
 }
 
+// rootBudgets returns a copy of the budget at the top of each tree.
+func (c *cloud) rootBudgets() (roots []*v1alpha1.GPUBudget) {
+	for _, budget := range store.List[*v1alpha1.GPUBudget](c.store) {
+		if path, _ := c.TenantPath(budget.Namespace); len(path) == 1 {
+			roots = append(roots, budget.DeepCopy())
+		}
+	}
+	return roots
+}
+
 func (c *cloud) node(i int) *corev1.Node {
 	name := fmt.Sprintf("node-%04d", i)
 	resources := corev1.ResourceList{

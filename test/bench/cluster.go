@@ -73,10 +73,8 @@ func (p *plane) binderWrites(since time.Time, to string) []cluster.Write {
 // measureBinding has orders wait for their trees' budgets. Those are raised while the binder is stopped, and it is timed from when it goes on.
 func (p *plane) measureBinding(r *report, c *cloud, binder program, count int) amount {
 	limitRoots := func(total int) {
-		for _, budget := range store.List[*v1alpha1.GPUBudget](c.store) {
-			if path, _ := c.TenantPath(budget.Namespace); len(path) == 1 {
-				check(p.admin.Patch(p.ctx, budget.DeepCopy(), client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"spec":{"total":%d}}`, total))))
-			}
+		for _, budget := range c.rootBudgets() {
+			check(p.admin.Patch(p.ctx, budget, client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"spec":{"total":%d}}`, total))))
 		}
 	}
 	limitRoots(0)

@@ -137,12 +137,9 @@ func (c *cloud) closeUp(orders int) {
 		c.put(c.order(tenant, "h100", int(most)-1))
 		c.settle()
 	}
-	for _, budget := range store.List[*v1alpha1.GPUBudget](c.store) {
-		if path, _ := c.TenantPath(budget.Namespace); len(path) == 1 {
-			budget = budget.DeepCopy()
-			budget.Spec.Classes["l40s"] = 0
-			c.store.Put(budget)
-		}
+	for _, budget := range c.rootBudgets() {
+		budget.Spec.Classes["l40s"] = 0
+		c.store.Put(budget)
 	}
 	for i := range orders {
 		tenant, _, _ := c.draw()
