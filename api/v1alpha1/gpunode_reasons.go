@@ -1,0 +1,53 @@
+package v1alpha1
+
+// The reasons in a GPUNode's status.units[].reason that come from the host. docs/agent.md explains each.
+const (
+	ReasonUnreadable        = "Unreadable"
+	ReasonHostsVGPUs        = "HostsVGPUs"
+	ReasonNoVGPUType        = "NoVGPUType"
+	ReasonNotPCI            = "NotPCI"
+	ReasonPCIDomain         = "PCIDomain"
+	ReasonNoIOMMU           = "NoIOMMU"
+	ReasonNoDriver          = "NoDriver"
+	ReasonHostDriver        = "HostDriver"
+	ReasonGroupNotViable    = "GroupNotViable"
+	ReasonSharedGroup       = "SharedGroup"
+	ReasonDeviceNodeMissing = "DeviceNodeMissing"
+	ReasonModuleMissing     = "ModuleMissing"
+	ReasonProfileUnknown    = "ProfileUnknown"
+	ReasonFaulty            = "Faulty"
+)
+
+// The reasons in status.units[].reason that come from the cluster's objects or from kubelet.
+const (
+	ReasonCordoned           = "Cordoned"
+	ReasonChanging           = "Changing"
+	ReasonClassConflict      = "ClassConflict"
+	ReasonMixedTypes         = "MixedTypes"
+	ReasonInUseElsewhere     = "InUseElsewhere"
+	ReasonOfferedElsewhere   = "OfferedElsewhere"
+	ReasonOtherPlugin        = "OtherPlugin"
+	ReasonKubeletUnavailable = "KubeletUnavailable"
+)
+
+// The reasons in status.cards[].reason for a card that is Waiting. docs/layout.md explains each.
+// A card also waits with ReasonSharedGroup, ReasonCordoned, ReasonOtherPlugin and ReasonKubeletUnavailable.
+const (
+	ReasonInUse          = "InUse"
+	ReasonHeld           = "Held"
+	ReasonHostUse        = "HostUse"
+	ReasonBootDisplay    = "BootDisplay"
+	ReasonAPIUnavailable = "APIUnavailable"
+	ReasonNoVGPUDriver   = "NoVGPUDriver"
+)
+
+// The reasons in status.cards[].reason for a card that has Failed.
+// A card also fails with ReasonNoIOMMU, ReasonUnreadable and ReasonNoVGPUDriver.
+const (
+	ReasonLayoutConflict = "LayoutConflict"
+	ReasonNoSuchCard     = "NoSuchCard"
+	ReasonUnknownProfile = "UnknownProfile"
+	ReasonCountTooLarge  = "CountTooLarge"
+	ReasonNotCreatable   = "NotCreatable"
+	ReasonStepFailed     = "StepFailed"
+)
