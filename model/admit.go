@@ -40,6 +40,7 @@ func (s *Snapshot) AdmitVMI(obj *virtv1.VirtualMachineInstance) *Refusal {
 		text, _ := json.Marshal(refs) // Strings and numbers always marshal.
 		metav1.SetMetaDataAnnotation(&obj.ObjectMeta, naming.ReferencesAnnotation, string(text))
 		rewrite(&obj.Spec.Domain.Devices, entries)
+		s.evictWithoutMigration(obj, entries)
 		if preemptible {
 			s.capGrace(obj)
 		}
@@ -126,8 +127,8 @@ func (s *Snapshot) AdmitPod(obj *corev1.Pod, byKubeVirt bool) *Refusal {
 		metav1.SetMetaDataAnnotation(&obj.ObjectMeta, naming.VMIAnnotation, string(owner.UID))
 		// KubeVirt has copied the annotation from the VMI, where only AdmitVMI can write it.
 		for _, ref := range referencesIn(obj.Annotations) {
-			if _, ok := obj.Labels[virtv1.MigrationJobLabel]; ok {
-				return refuse(InvalidRequest, "a VM with GPUs of class %s cannot migrate; stop it and start it again", ref.Class).of(ref.Class, ref.Count)
+			if _, ok := obj.Labels[virtv1.MigrationJobLabel]; ok && !isMigrationTarget(obj, s.vmis[owner.UID]) {
+				return cannotMigrate(ref) // A true target is gated instead, for failMigration.
 			}
 			beyond[ref.Resource] -= ref.Count
 		}
@@ -187,6 +188,9 @@ func (s *Snapshot) CheckDevice(obj *v1alpha1.GPUDevice) (refusal *Refusal, admit
 			refusal.Message += " (preemptible VMs have the rest, and only a guaranteed VM's start takes it back from them)"
 		}
 		return refusal, refusal.Reason == ClassNotFound && d.class == nil
+	}
+	if d.class.pool == nil {
+		return nil, true // Only a lookup has shown the class, so its nodes are not known.
 	}
 	d.obj = obj
 	dm := &demand{devices: []*device{d}}

@@ -43,7 +43,7 @@ func (c *cycle) chooseSpare(p *pod, dm *demand) (*node, *Refusal) {
 		}
 		return ""
 	}
-	n, found := c.place(dm)
+	n, found := c.placePod(dm)
 	switch {
 	case n != nil:
 		return n, nil

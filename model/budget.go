@@ -95,7 +95,7 @@ func (s *Snapshot) orderable(className string) (*class, *Refusal) {
 	case c == nil:
 		return nil, s.noSuchClass(className)
 	case c.deleting():
-		return nil, refuse(ClassNotFound, "class %s is being deleted and takes no new orders; choose another", className)
+		return nil, refuse(ClassNotFound, "class %s is being deleted and takes no new orders; choose another", className).lacking(LookupClass, "", className)
 	}
 	return c, nil
 }
@@ -105,11 +105,11 @@ func (s *Snapshot) noSuchClass(name string) *Refusal {
 	names := slices.Sorted(maps.Keys(s.classes))
 	switch {
 	case len(names) == 0:
-		return refuse(ClassNotFound, "there is no GPUClass %q, nor any other; an operator must create it", name)
+		return refuse(ClassNotFound, "there is no GPUClass %q, nor any other; an operator must create it", name).lacking(LookupClass, "", name)
 	case len(names) > shown:
-		return refuse(ClassNotFound, "there is no GPUClass %q; `kubectl get gpuclasses` lists the %d that exist", name, len(names))
+		return refuse(ClassNotFound, "there is no GPUClass %q; `kubectl get gpuclasses` lists the %d that exist", name, len(names)).lacking(LookupClass, "", name)
 	}
-	return refuse(ClassNotFound, "there is no GPUClass %q; the classes are %s", name, strings.Join(names, ", "))
+	return refuse(ClassNotFound, "there is no GPUClass %q; the classes are %s", name, strings.Join(names, ", ")).lacking(LookupClass, "", name)
 }
 
 func checkMaxPerVM(c *class, count int64) *Refusal {

@@ -56,7 +56,7 @@ func (c *cycle) chooseNode(p *pod, dm *demand) (*node, *Refusal) {
 		}
 		return why
 	}
-	n, found := c.place(dm)
+	n, found := c.placePod(dm)
 	if n != nil {
 		return n, nil
 	}
@@ -80,6 +80,9 @@ func (c *cycle) misfit(p *pod, dm *demand, yields func(*fit.Pod) bool) func(*nod
 	return func(n *node) string {
 		if until := c.avoidedUntil(p, n); c.waitUntil(until) {
 			return "kube-scheduler refused this VM's last pod, so it is avoided until " + formatTime(until)
+		}
+		if r := c.rejectionOn(p, n.name); c.waitUntil(r.until) {
+			return r.cause + ", so it is avoided until " + formatTime(r.until)
 		}
 		if dm.check == nil {
 			dm.check = c.cluster.Check(p.obj, p.facts, c.tolerationsFor(dm.units("")), yields)

@@ -110,13 +110,17 @@ func (s *Snapshot) setClass(name string, obj *v1alpha1.GPUClass) {
 		delete(s.classes, name)
 	}
 	if obj != nil {
-		c = &class{obj: obj, name: name, resource: obj.Resource(), scorer: score.New(obj.Spec.Scoring), budgetKey: "classes." + name}
-		for _, toleration := range obj.Spec.Tolerations {
-			c.tolerations = append(c.tolerations, corev1.Toleration(toleration))
-		}
-		s.classes[name] = c
+		s.classes[name] = newClass(obj)
 	}
 	s.reclassify(name)
+}
+
+func newClass(obj *v1alpha1.GPUClass) *class {
+	c := &class{obj: obj, name: obj.Name, resource: obj.Resource(), scorer: score.New(obj.Spec.Scoring), budgetKey: "classes." + obj.Name}
+	for _, toleration := range obj.Spec.Tolerations {
+		c.tolerations = append(c.tolerations, corev1.Toleration(toleration))
+	}
+	return c
 }
 
 // reclassify rebuilds whatever follows from the classes. It is the one event that visits the whole cluster.

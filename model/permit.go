@@ -61,8 +61,14 @@ func (s *Snapshot) checkPermitted(c *class) *Refusal {
 		if s.kubeVirts[k].permitted.Has(string(c.resource)) {
 			continue
 		}
+		if HyperConvergedOf(s.kubeVirts[k].obj) != "" {
+			return s.notPermittedByHCO(s.kubeVirts[k], c)
+		}
 		who := "an operator must add"
 		if s.options.ManagePermittedHostDevices {
+			if slices.Contains(s.newClasses, c.name) {
+				continue // KubeVirt tries the VMI's pod again until the entry is there.
+			}
 			who = "the binder is adding it, and if this lasts an operator must add"
 		}
 		entries, _ := json.Marshal(entriesFor(c)) // Strings and booleans always marshal.
@@ -118,7 +124,7 @@ func spellings(profile string) []string {
 // writeKubeVirt keeps the list in step with the classes. An annotation records
 // the entries that the binder added, and it changes no others.
 func (c *cycle) writeKubeVirt(kv *kubeVirt) {
-	if kv.busy() || !c.options.ManagePermittedHostDevices {
+	if kv.busy() || !c.options.ManagePermittedHostDevices || HyperConvergedOf(kv.obj) != "" {
 		return
 	}
 	var before, ours virtv1.PermittedHostDevices

@@ -15,6 +15,13 @@ import (
 // avoidGraces is for how many schedule graces a VM avoids a node that the scheduler refused.
 const avoidGraces = 5
 
+// QuotaGate is Application Aware Quota's scheduling gate. Its owner acts only once it is a pod's
+// last gate, and never narrows where the pod can go. So the binder pins such a pod first.
+const QuotaGate = "ApplicationAwareQuotaGate"
+
+// quietAtQuotaGate is how long a pinned pod may have QuotaGate before that counts as a wait.
+const quietAtQuotaGate = 5 * time.Second
+
 // pin lifts a pod's gate and, in the same write, ties it to a node if it is given one.
 func (c *cycle) pin(p *pod, nodeName string, tolerations []corev1.Toleration) {
 	after := p.obj.DeepCopy()
@@ -45,6 +52,11 @@ func requireNode(obj *corev1.Pod, nodeName string) {
 	for i := range required.NodeSelectorTerms {
 		if term := &required.NodeSelectorTerms[i]; len(term.MatchExpressions)+len(term.MatchFields) > 0 {
 			term.MatchFields = append(term.MatchFields, pin)
+		} else if len(obj.Spec.SchedulingGates) > 0 {
+			// While a pod has any gate its owner may add to a term, and an empty term would then match other nodes.
+			notThere := pin
+			notThere.Operator = corev1.NodeSelectorOpNotIn
+			term.MatchFields = []corev1.NodeSelectorRequirement{pin, notThere}
 		}
 	}
 }
@@ -81,7 +93,10 @@ func (c *cycle) watchPin(p *pod) {
 		return condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse && condition.Reason != corev1.PodReasonSchedulingGated
 	})
 	pinnedAt, err := time.Parse(time.RFC3339, p.obj.Annotations[naming.PinnedAtAnnotation])
-	if err != nil || p.obj.DeletionTimestamp != nil || c.waitUntil(pinnedAt.Add(c.options.ScheduleGrace)) {
+	if err != nil || p.obj.DeletionTimestamp != nil {
+		return
+	}
+	if c.watchQuotaGate(p, pinnedAt); p.atQuotaGate || c.waitUntil(later(pinnedAt, p.ungatedAt).Add(c.options.ScheduleGrace)) {
 		return
 	}
 	nodeName := p.facts.Node()
@@ -91,18 +106,39 @@ func (c *cycle) watchPin(p *pod) {
 		return
 	}
 	said := p.obj.Status.Conditions[i].Message
+	scheduler, standard := schedulerOf(p.obj)
+	if !standard && !p.rejected {
+		p.rejected = true
+		c.reject(p, nodeName, scheduler+" refused this VM's last pod", c.now)
+	}
 	m := c.vmOfPod(p)
 	if m == nil || !m.restarts {
-		c.tell(p, refuse(NoFit, "the pod is pinned to node %s, and kube-scheduler refuses it: %s; it waits for that node, or restart it to choose again", nodeName, said))
+		c.tell(p, refuse(NoFit, "the pod is pinned to node %s, and %s refuses it: %s; it waits for that node, or restart it to choose again", nodeName, scheduler, said))
 		return
 	}
-	c.tell(p, refuse(NoFit, "the pod was pinned to node %s, and kube-scheduler refused it: %s; it is deleted so that the VM starts again, elsewhere if it can", nodeName, said))
-	maps.DeleteFunc(m.avoids, func(_ string, until time.Time) bool { return until.Before(c.now) })
-	if m.avoids == nil {
-		m.avoids = map[string]time.Time{}
+	c.tell(p, refuse(NoFit, "the pod was pinned to node %s, and %s refused it: %s; it is deleted so that the VM starts again, elsewhere if it can", nodeName, scheduler, said))
+	if standard {
+		maps.DeleteFunc(m.avoids, func(_ string, until time.Time) bool { return until.Before(c.now) })
+		if m.avoids == nil {
+			m.avoids = map[string]time.Time{}
+		}
+		m.avoids[nodeName] = c.now.Add(avoidGraces * c.options.ScheduleGrace)
 	}
-	m.avoids[nodeName] = c.now.Add(avoidGraces * c.options.ScheduleGrace)
 	c.send(&p.flight, &Action{Verb: Delete, Before: p.obj, Subject: podSubject(p)})
+}
+
+// watchQuotaGate says why a pinned pod that still has QuotaGate waits. The scheduler's grace begins when that is lifted.
+func (c *cycle) watchQuotaGate(p *pod, pinnedAt time.Time) {
+	was := p.atQuotaGate
+	p.atQuotaGate = slices.Contains(p.obj.Spec.SchedulingGates, corev1.PodSchedulingGate{Name: QuotaGate})
+	switch {
+	case p.atQuotaGate && !c.waitUntil(pinnedAt.Add(quietAtQuotaGate)):
+		c.tell(p, refuse(AtQuotaGate, "the pod has its GPUs on node %s, and keeps them while Application Aware Quota holds it at the gate %s; "+
+			"see `kubectl get applicationawareresourcequotas -n %s`, and free some of that quota or have it raised", p.facts.Node(), QuotaGate, p.key.Namespace))
+	case was && !p.atQuotaGate:
+		p.ungatedAt = c.now
+		c.tell(p, nil)
+	}
 }
 
 func (s *Snapshot) vmOfPod(p *pod) *vm {

@@ -38,6 +38,7 @@ func (s *Snapshot) Plan(now time.Time) Plan {
 		s.activate()
 	}
 	c := cycle{Snapshot: s, now: now}
+	c.plan.Warnings, s.warnings = s.warnings, nil
 	for done := 0; ; done++ {
 		s.wake(now)
 		if len(s.queue.queued) == 0 {

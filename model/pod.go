@@ -31,6 +31,10 @@ type pod struct {
 	refusal   *Refusal    // why it waits
 	told      time.Time   // when that last changed
 	warned    time.Time   // when an event last said so
+
+	atQuotaGate bool      // it is pinned, and was last seen with QuotaGate
+	ungatedAt   time.Time // when that gate was seen lifted
+	rejected    bool      // its scheduler's refusal has been recorded at its VM
 }
 
 func byPodName(a, b *pod) int {

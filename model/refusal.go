@@ -32,7 +32,14 @@ const (
 	WindowClosed    Reason = "WindowClosed"
 	// NotPermitted is for a resource name that KubeVirt's permittedHostDevices leaves out.
 	NotPermitted Reason = "NotPermitted"
+	// AtQuotaGate is for a pod that has its GPUs and its node, and still has QuotaGate.
+	AtQuotaGate Reason = "AtQuotaGate"
+	// NotAligned is for a pod that kubelet rejected under its Topology Manager or CPU Manager policy.
+	NotAligned Reason = "NotAligned"
 )
+
+// NotMigratable is why the migration of a VM with a class's GPUs is refused, or made to fail.
+const NotMigratable Reason = "NotMigratable"
 
 // Reclaimed is why a preemptible VM is evicted, unless that is WindowClosed.
 const Reclaimed Reason = "Reclaimed"
@@ -53,6 +60,7 @@ type Refusal struct {
 	Limit, Used int64
 
 	misfits string // what a NoFit says, without its counts of nodes
+	missing Lookup // the class or device that was not found
 }
 
 // String returns the reason and the message.
@@ -66,6 +74,11 @@ func refuse(reason Reason, format string, args ...any) *Refusal {
 
 func (r *Refusal) of(class string, count int64) *Refusal {
 	r.Class, r.Count = class, count
+	return r
+}
+
+func (r *Refusal) lacking(kind LookupKind, namespace, name string) *Refusal {
+	r.missing = Lookup{kind, namespace, name}
 	return r
 }
 

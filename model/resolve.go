@@ -75,11 +75,12 @@ func (s *Snapshot) resolveEntry(namespace string, e *entry) *Refusal {
 	if name, ok := cutPrefixFold(e.deviceName, naming.DevicePrefix); ok {
 		switch d := s.devices[key{Namespace: namespace, Name: name}]; {
 		case d == nil:
-			return refuse(DeviceNotFound, "there is no GPUDevice %q in namespace %s; create it there, or name a class as %s<class>", name, namespace, naming.ClassPrefix)
+			return refuse(DeviceNotFound, "there is no GPUDevice %q in namespace %s; create it there, or name a class as %s<class>", name, namespace, naming.ClassPrefix).
+				lacking(LookupDevice, namespace, name)
 		case d.template:
 			return refuse(DeviceNotFound, "the GPUDevice %s belongs to the VM %s; to hand GPUs from one VM to another, create a GPUDevice of your own", name, d.owner.Name)
 		case d.leaving():
-			return refuse(DeviceNotFound, "the GPUDevice %s is being deleted", name)
+			return refuse(DeviceNotFound, "the GPUDevice %s is being deleted", name).lacking(LookupDevice, namespace, name)
 		case d.class == nil:
 			return s.noSuchClass(d.className())
 		default:
@@ -99,7 +100,7 @@ func (s *Snapshot) resolveEntry(namespace string, e *entry) *Refusal {
 	case len(asClass) > 1:
 		return refuse(InvalidRequest, "%s is the resource name of the classes %s; name one, as %s<class>", e.deviceName, strings.Join(classNames(asClass), " and "), naming.ClassPrefix)
 	case isClass && s.devices[key{Namespace: namespace, Name: name}] != nil:
-		return refuse(ClassNotFound, "there is no GPUClass %q; to name the GPUDevice, write %[2]s%[1]s", name, naming.DevicePrefix)
+		return refuse(ClassNotFound, "there is no GPUClass %q; to name the GPUDevice, write %[2]s%[1]s", name, naming.DevicePrefix).lacking(LookupClass, "", name)
 	case isClass:
 		return s.noSuchClass(name)
 	case len(onName) == 0 && strings.Contains(strings.ToLower(e.deviceName), "."+naming.ClassPrefix):

@@ -41,6 +41,10 @@ type Snapshot struct {
 	cluster *fit.Cluster
 	ledger  ledger
 	queue   queue
+	// warnings are for the next Plan to return.
+	warnings []Warning
+	// newClasses is set only by With. The binder has had no time to permit these classes.
+	newClasses []string
 
 	classes    map[string]*class
 	byResource map[corev1.ResourceName]*offer
@@ -142,6 +146,7 @@ func (s *Snapshot) record(obj Object, exists bool) {
 	case *corev1.Node:
 		s.setNode(k.Name, onlyIf(exists, obj))
 	case *corev1.Pod:
+		with(onlyIf(exists, obj), s.observeKubelet)
 		s.setPod(k, onlyIf(exists && !finished(obj), obj))
 	case *corev1.Namespace:
 		s.setNamespace(k.Name, onlyIf(exists, obj))

@@ -23,6 +23,9 @@ func (c *cycle) start(p *pod) {
 	case !p.gated:
 		c.watchPin(p)
 		return
+	case isMigrationTarget(p.obj, v):
+		c.failMigration(p)
+		return
 	case p.obj.DeletionTimestamp != nil || v != nil && (!v.live() || v.deleting):
 		c.unseat(p)
 		c.await(p, nil)
@@ -185,7 +188,7 @@ func (s *Snapshot) templateOwner(v *vmi) metav1.OwnerReference {
 
 // checkStart says what keeps a pod from every node alike.
 func (c *cycle) checkStart(p *pod, dm *demand) *Refusal {
-	if i := slices.IndexFunc(p.obj.Spec.SchedulingGates, func(g corev1.PodSchedulingGate) bool { return !isOurGate(g) }); i >= 0 {
+	if i := slices.IndexFunc(p.obj.Spec.SchedulingGates, func(g corev1.PodSchedulingGate) bool { return !isOurGate(g) && g.Name != QuotaGate }); i >= 0 {
 		// Its owner may yet narrow where the pod can go, and a pin cannot be undone.
 		return refuse(NoFit, "the pod is given its GPUs once its other scheduling gate, %s, has been lifted", p.obj.Spec.SchedulingGates[i].Name)
 	}

@@ -19,6 +19,8 @@ type vm struct {
 	// avoids holds the nodes where the scheduler refused its pod, and until when.
 	// A new leader does not know them, which costs the VM one more try.
 	avoids map[string]time.Time
+	// rejections are by node, and are not stored either.
+	rejections map[string]rejection
 }
 
 type vmFacts struct {
@@ -98,7 +100,7 @@ func (s *Snapshot) setVM(k key, obj *virtv1.VirtualMachine) {
 	}
 	m := &vm{vmFacts: facts}
 	if old != nil && old.uid == m.uid {
-		m.avoids = old.avoids
+		m.avoids, m.rejections = old.avoids, old.rejections
 	}
 	if s.vms[k] = m; m.disruption.group != "" {
 		s.vmsInGroup.Add(m.disruption.groupIn(k.Namespace), m)

@@ -3,6 +3,7 @@ package tree
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 )
@@ -18,6 +19,11 @@ type Tree struct {
 // New returns a tree in which names with the prefix nest by dashes, unless the prefix is empty.
 func New(prefix string) *Tree {
 	return &Tree{prefix: prefix, parents: map[string]string{}}
+}
+
+// Clone returns a tree that can be changed on its own.
+func (t *Tree) Clone() *Tree {
+	return &Tree{prefix: t.prefix, parents: maps.Clone(t.parents)}
 }
 
 // Label records a namespace's parent label, or with "" that it has none. It
