@@ -33,7 +33,7 @@ func TestCapacity(t *testing.T) {
 	w.node("n4", 8, labelled("gpu", "h100-alt"))
 
 	for node, want := range map[string]int64{"n1": 4, "n2": 0, "n3": 0, "n4": 0, "absent": 0} {
-		assert.Equal(t, want, w.FreeOnNode(node, "h100"), node)
+		assert.Equal(t, want, w.UnitsOn(node, "h100").Free, node)
 	}
 	assert.Equal(t, [2]int64{4, 4}, w.capacity("h100"))
 }
@@ -96,7 +96,7 @@ func TestEligibility(t *testing.T) {
 			w.editClass("h100", func(s *v1alpha1.GPUClassSpec) {
 				s.Tolerations = []v1alpha1.Toleration{v1alpha1.Toleration(c.toleration)}
 			})
-			assert.Equal(t, c.free, w.FreeOnNode("n1", "h100"))
+			assert.Equal(t, c.free, w.UnitsOn("n1", "h100").Free)
 		})
 	}
 }
@@ -124,7 +124,7 @@ func TestPodsHoldWhatTheSchedulerSaysTheyDo(t *testing.T) {
 			w := newWorld(t)
 			w.node("n1", 8)
 			w.runningPod(acme, "p", "n1", 1, c.change)
-			assert.Equal(t, c.free, w.FreeOnNode("n1", "h100"))
+			assert.Equal(t, c.free, w.UnitsOn("n1", "h100").Free)
 		})
 	}
 }

@@ -16,8 +16,8 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
-	"github.com/gpuberth/gpuberth/internal/promises"
 	"github.com/gpuberth/gpuberth/internal/store"
+	"github.com/gpuberth/gpuberth/internal/testing/promises"
 	"github.com/gpuberth/gpuberth/model"
 	"github.com/gpuberth/gpuberth/naming"
 )
@@ -121,7 +121,7 @@ func answers(s *model.Snapshot) (all []any) {
 	for _, class := range []string{"h100", "l40s"} {
 		all = append(all, class, census.Classes[class], fmt.Sprint(s.ClassCapacity(class)))
 		for _, node := range chaosNodes {
-			all = append(all, node, s.FreeOnNode(node, class), fmt.Sprint(s.Lent(node, class)))
+			all = append(all, node, s.UnitsOn(node, class))
 		}
 		for _, namespace := range []string{acme, "tenant-acme-dev", "other"} {
 			all = append(all, s.CheckOrder(namespace, class, 100))

@@ -89,13 +89,13 @@ func TestTheEarmarkIsOnTheSmallestShortfallThatVMsCouldFree(t *testing.T) {
 	w.after(time.Minute)
 	assert.Equal(t, states{"large-gpu-0": "near"}, w.earmarks())
 	assert.Contains(t, whyNot(w.getDevice("large-gpu-0").Status.Conditions), "node near is earmarked for it until 2026-01-06T00:0")
-	assert.Zero(t, w.FreeOnNode("near", "h100"))
+	assert.Zero(t, w.UnitsOn("near", "h100").Free)
 	assert.Equal(t, int64(2), w.Census().Classes["h100"].Earmarked)
 
 	w.node("new", 4)
 	w.settle()
 	assert.Equal(t, "new", w.nodeOf("large"), "it may still land elsewhere")
-	assert.Equal(t, int64(2), w.FreeOnNode("near", "h100"))
+	assert.Equal(t, int64(2), w.UnitsOn("near", "h100").Free)
 }
 
 func TestOneEarmarkForEachNodeAndNamespaceAndNoneOverBudget(t *testing.T) {

@@ -254,7 +254,7 @@ func TestATenantsFinalizerKeepsNoUnits(t *testing.T) {
 	w.start("vm")
 	assert.Equal(t, states{"vm-gpu-0": "Pending Deleting", "vm-gpu-1": "Attached n1"}, w.devices())
 	assert.Equal(t, "n1", w.nodeOf("vm"))
-	assert.Equal(t, int64(1), w.FreeOnNode("n1", "h100"))
+	assert.Equal(t, int64(1), w.UnitsOn("n1", "h100").Free)
 }
 
 func TestAResizeIsNoShortageForTheNeighbours(t *testing.T) {

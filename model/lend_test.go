@@ -38,7 +38,7 @@ func TestSpareCapacityIsCountedApartFromFree(t *testing.T) {
 	w.node("n1", 9)
 	w.borrower("five", 5)
 	assert.True(t, w.getDevice("five-gpu-0").Status.Borrowed)
-	assert.Equal(t, int64(9), w.FreeOnNode("n1", "h100"))
+	assert.Equal(t, int64(9), w.UnitsOn("n1", "h100").Free)
 
 	for range 2 {
 		w.Set(w.getDevice("five-gpu-0"))

@@ -148,7 +148,7 @@ func TestAnAttachedDeviceOnADeadNodeWaitsForItsVMI(t *testing.T) {
 	assert.Equal(t, states{"vm-gpu-0": "Lost n1 NodeUnavailable"}, w.devices())
 
 	w.editNode("n1", w.ready(corev1.ConditionTrue))
-	assert.Equal(t, int64(2), w.FreeOnNode("n1", "h100"), "its pod still has the units")
+	assert.Equal(t, int64(2), w.UnitsOn("n1", "h100").Free, "its pod still has the units")
 	w.settle()
 	assert.Equal(t, states{"vm-gpu-0": "Attached n1"}, w.devices())
 
@@ -281,5 +281,5 @@ func TestPodThatOutlivesItsAttachmentIsCountedAsSoonAsThatIsDecided(t *testing.T
 	require.NotEmpty(t, w.Plan(w.now).Actions, "the device is detached, as its node is dead")
 
 	w.node("n1", 4)
-	assert.Zero(t, w.FreeOnNode("n1", "h100"), "the pod has two units, and the device two")
+	assert.Zero(t, w.UnitsOn("n1", "h100").Free, "the pod has two units, and the device two")
 }

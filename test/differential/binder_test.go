@@ -12,8 +12,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
-	"github.com/gpuberth/gpuberth/internal/promises"
 	"github.com/gpuberth/gpuberth/internal/store"
+	"github.com/gpuberth/gpuberth/internal/testing/promises"
 	"github.com/gpuberth/gpuberth/model"
 	"github.com/gpuberth/gpuberth/naming"
 )

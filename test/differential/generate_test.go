@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
-	"github.com/gpuberth/gpuberth/internal/promises"
+	"github.com/gpuberth/gpuberth/internal/testing/promises"
 )
 
 const gpu = "nvidia.com/GH100_H100"

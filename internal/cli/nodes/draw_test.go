@@ -11,14 +11,17 @@ import (
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/internal/cli/display"
+	"github.com/gpuberth/gpuberth/model"
 )
 
 // book stands for the model. Every device that it is asked about lends to anyone, if any unit is lendable.
 type book struct{ free, lendable, lent int64 }
 
-func (b book) FreeOnNode(string, string) int64    { return b.free }
-func (b book) Lent(string, string) (int64, int64) { return b.lendable, b.lent }
-func (b book) LendTo(string, string) string       { return strings.Repeat("*", int(min(b.lendable, 1))) }
+func (b book) UnitsOn(string, string) model.NodeUnits {
+	return model.NodeUnits{Free: b.free, Lendable: b.lendable, Lent: b.lent}
+}
+
+func (b book) LendTo(string, string) string { return strings.Repeat("*", int(min(b.lendable, 1))) }
 
 func drawn(units []Unit, b book, devices ...*v1alpha1.GPUDevice) string {
 	node := &corev1.Node{Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}}}

@@ -16,6 +16,7 @@ import (
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/internal/cli/display"
 	"github.com/gpuberth/gpuberth/internal/cli/live"
+	"github.com/gpuberth/gpuberth/model"
 	"github.com/gpuberth/gpuberth/naming"
 )
 
@@ -81,8 +82,7 @@ func (s *site) foreignUnits(resource corev1.ResourceName) (units []Unit) {
 
 // ledger is what the model knows of a node's idle units.
 type ledger interface {
-	FreeOnNode(nodeName, className string) int64
-	Lent(nodeName, className string) (lendable, lent int64)
+	UnitsOn(nodeName, className string) model.NodeUnits
 	LendTo(namespace, deviceName string) string
 }
 
@@ -92,7 +92,7 @@ func (s *site) divide(book ledger, name string, units []Unit) Class {
 	for _, look := range looks {
 		class.Counts[look.state] = 0 // Programs get every key.
 	}
-	var idle, held, starting, earmarked int64
+	var idle, held, starting int64
 	for i := range units {
 		if units[i].State == InUse && s.borrows(units[i].UsedBy) {
 			units[i].State = Borrowed
@@ -110,9 +110,6 @@ func (s *site) divide(book ledger, name string, units []Unit) Class {
 			held += hold.Count
 		}
 	}
-	for _, earmark := range class.Earmarks {
-		earmarked += earmark.Count
-	}
 
 	left := idle
 	give := func(state State, count int64) {
@@ -120,17 +117,17 @@ func (s *site) divide(book ledger, name string, units []Unit) Class {
 		class.Counts[state] += count
 		left -= count
 	}
-	lendable, lent := book.Lent(s.name, name)
-	give(Held, held-lendable)
+	figures := book.UnitsOn(s.name, name)
+	give(Held, held-figures.Lendable)
 	give(Borrowed, starting)
-	give(Lendable, lendable-lent)
-	give(Free, book.FreeOnNode(s.name, name))
-	give(Earmarked, earmarked)
+	give(Lendable, figures.Lendable-figures.Lent)
+	give(Free, figures.Free)
+	give(Earmarked, figures.SetAside)
 	if s.preemptibleOnly() && s.status() == ready {
 		give(PreemptibleOnly, left)
 	}
 	give(Unavailable, left)
-	class.Lent = min(lent, class.Counts[Borrowed])
+	class.Lent = min(figures.Lent, class.Counts[Borrowed])
 
 	switch short := held - class.Counts[Held] - class.Counts[Lendable] - class.Lent; {
 	case short > class.Counts[Borrowed]-class.Lent:

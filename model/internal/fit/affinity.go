@@ -61,10 +61,11 @@ func (c *Cluster) matchesAll(terms []term, pod *Pod) bool {
 	return !slices.ContainsFunc(terms, func(t term) bool { return !c.matches(t, pod) })
 }
 
-// eachMatch visits the seated pods that match a term.
-func (c *Cluster) eachMatch(t term, visit func(*Pod)) {
+// eachMatch visits the pods on nodes that match a term.
+func (v View) eachMatch(t term, visit func(*Pod)) {
+	c := v.cluster
 	scan := func(namespace string) {
-		for pod := range c.inNamespace[namespace] {
+		for pod := range v.present(c.inNamespace[namespace]) {
 			if c.matches(t, pod) {
 				visit(pod)
 			}
@@ -84,7 +85,7 @@ func (c *Cluster) eachMatch(t term, visit func(*Pod)) {
 // domains are label values by topology key.
 type domains = index.Index[string, string]
 
-// mark adds the domain that a seated pod is in, if its node has the key.
+// mark adds the domain that a pod is in, if its node has the key.
 func (c *Cluster) mark(into domains, key string, pod *Pod) {
 	if node := c.nodes[pod.node]; node != nil {
 		if value, ok := node.Object.Labels[key]; ok {
@@ -99,43 +100,44 @@ type affinity struct {
 	first     bool    // no pod matches but the pod itself, which may then begin anywhere
 	shunned   domains // by the pod's anti-affinity
 	forbidden domains // by other pods'
-	// yielding holds, in place of those two, the domains that each pod which yields rules out.
-	yielding map[*Pod]domains
-	// firm are the wanted domains that have a pod which does not yield. drawing holds those of each that does.
-	firm    domains
-	drawing map[*Pod]domains
+	// ruledOutBy has the domains that each evictable pod rules out. They are in neither shunned nor forbidden.
+	ruledOutBy map[*Pod]domains
+	// lasting are the wanted domains that have a pod which cannot be evicted. wantedFor has those of each evictable pod.
+	lasting   domains
+	wantedFor map[*Pod]domains
 }
 
-func (c *Cluster) affinityOf(obj *corev1.Pod, pod *Pod, yields func(*Pod) bool) affinity {
-	a := affinity{wanted: domains{}, shunned: domains{}, forbidden: domains{}, yielding: map[*Pod]domains{}, firm: domains{}, drawing: map[*Pod]domains{}}
-	markApart := func(into domains, ifYields map[*Pod]domains, key string, other *Pod) {
-		if yields(other) {
-			if ifYields[other] == nil {
-				ifYields[other] = domains{}
+func (v View) affinityOf(obj *corev1.Pod, pod *Pod, evictable func(*Pod) bool) affinity {
+	c := v.cluster
+	a := affinity{wanted: domains{}, shunned: domains{}, forbidden: domains{}, ruledOutBy: map[*Pod]domains{}, lasting: domains{}, wantedFor: map[*Pod]domains{}}
+	markApart := func(into domains, ifEvictable map[*Pod]domains, key string, other *Pod) {
+		if evictable(other) {
+			if ifEvictable[other] == nil {
+				ifEvictable[other] = domains{}
 			}
-			into = ifYields[other]
+			into = ifEvictable[other]
 		}
 		c.mark(into, key, other)
 	}
-	ruleOut := func(into domains, key string, other *Pod) { markApart(into, a.yielding, key, other) }
+	ruleOut := func(into domains, key string, other *Pod) { markApart(into, a.ruledOutBy, key, other) }
 	if spec := obj.Spec.Affinity; spec != nil && spec.PodAffinity != nil {
 		a.required = newTerms(obj.Namespace, spec.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution)
 	}
 	// The scheduler counts only the pods that match every affinity term.
 	for _, t := range a.required {
-		c.eachMatch(t, func(other *Pod) {
+		v.eachMatch(t, func(other *Pod) {
 			if c.matchesAll(a.required, other) {
 				c.mark(a.wanted, t.topologyKey, other)
-				markApart(a.firm, a.drawing, t.topologyKey, other)
+				markApart(a.lasting, a.wantedFor, t.topologyKey, other)
 			}
 		})
 	}
 	a.first = len(a.wanted) == 0 && c.matchesAll(a.required, pod)
 	for _, t := range pod.antiAffinity {
-		c.eachMatch(t, func(other *Pod) { ruleOut(a.shunned, t.topologyKey, other) })
+		v.eachMatch(t, func(other *Pod) { ruleOut(a.shunned, t.topologyKey, other) })
 	}
 	for _, namespace := range []string{pod.namespace, anyNamespace} {
-		for other := range c.repelling[namespace] {
+		for other := range v.present(c.repelling[namespace]) {
 			for _, t := range other.antiAffinity {
 				if c.matches(t, pod) {
 					ruleOut(a.forbidden, t.topologyKey, other)
@@ -146,7 +148,7 @@ func (c *Cluster) affinityOf(obj *corev1.Pod, pod *Pod, yields func(*Pod) bool) 
 	return a
 }
 
-func (a affinity) misfit(node *Node) string {
+func (a affinity) filter(node *Node) string {
 	for _, t := range a.required {
 		if value, ok := node.Object.Labels[t.topologyKey]; !ok || !a.first && !a.wanted[t.topologyKey].Has(value) {
 			return "the pod's affinity to other pods is not met"

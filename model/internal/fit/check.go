@@ -13,30 +13,30 @@ import (
 
 // Check tests nodes for one pod. It holds only until the cluster changes.
 type Check struct {
-	cluster      *Cluster
+	view         View
 	pod          *Pod
 	tolerations  []corev1.Toleration
 	nodeAffinity nodeaffinity.RequiredNodeAffinity
 	affinity     affinity
 	spread       []spread
 	volumes      volumes
-	yields       func(*Pod) bool
+	evictable    func(*Pod) bool
 }
 
-// Check prepares to test nodes for a pod that is not seated, and that will be given some more tolerations.
-// The requests, ports and anti-affinity of pods that yield do not count. With nil, none does.
-func (c *Cluster) Check(obj *corev1.Pod, pod *Pod, tolerations []corev1.Toleration, yields func(*Pod) bool) *Check {
-	if yields == nil {
-		yields = func(*Pod) bool { return false }
+// Check prepares to test nodes for a pod that is on no node in this view, and that will be given some more tolerations.
+// The requests, ports and anti-affinity of evictable pods do not count. With nil, no pod is evictable.
+func (v View) Check(obj *corev1.Pod, pod *Pod, tolerations []corev1.Toleration, evictable func(*Pod) bool) *Check {
+	if evictable == nil {
+		evictable = func(*Pod) bool { return false }
 	}
 	check := &Check{
-		yields:       yields,
-		cluster:      c,
+		evictable:    evictable,
+		view:         v,
 		pod:          pod,
 		tolerations:  slices.Concat(obj.Spec.Tolerations, tolerations),
 		nodeAffinity: nodeaffinity.GetRequiredNodeAffinity(obj),
-		affinity:     c.affinityOf(obj, pod, yields),
-		volumes:      c.volumesOf(pod),
+		affinity:     v.affinityOf(obj, pod, evictable),
+		volumes:      v.volumesOf(pod),
 	}
 	check.spread = check.spreadOf(obj)
 	return check
@@ -52,9 +52,9 @@ func (k *Check) Watched() []string {
 	return namespaces
 }
 
-// Misfit says why the scheduler would refuse a node, or "" if it would not.
+// Filter says why the scheduler would refuse a node, or "" if it would not.
 // The words do not name the node, so that nodes can be counted by cause.
-func (k *Check) Misfit(node *Node) string {
+func (k *Check) Filter(node *Node) string {
 	if !k.selects(node) {
 		return "the node selector or node affinity does not match"
 	}
@@ -68,8 +68,8 @@ func (k *Check) Misfit(node *Node) string {
 	if name, found := k.lacks(node); found {
 		return fmt.Sprintf("insufficient %s (the pod asks for %s)", name, format(name, k.pod.Requests[name]))
 	}
-	for _, misfit := range []func(*Node) string{k.portMisfit, k.affinity.misfit, k.spreadMisfit, k.volumeMisfit} {
-		if why := misfit(node); why != "" {
+	for _, filter := range []func(*Node) string{k.portFilter, k.affinity.filter, k.spreadFilter, k.volumeFilter} {
+		if why := filter(node); why != "" {
 			return why
 		}
 	}
@@ -77,29 +77,29 @@ func (k *Check) Misfit(node *Node) string {
 }
 
 func (k *Check) lacks(node *Node) (corev1.ResourceName, bool) {
-	requested := k.cluster.requested[node.Object.Name]
+	requested := k.view.Requested(node.Object.Name)
 	if _, found := Lacks(node.Allocatable, requested, k.pod.Requests); !found {
 		return "", false
 	}
 	requested = maps.Clone(requested)
-	for other := range k.cluster.onNode[node.Object.Name] {
-		if k.yields(other) {
+	for other := range k.view.podsOn(node) {
+		if k.evictable(other) {
 			requested.add(other.Requests, -1)
 		}
 	}
 	return Lacks(node.Allocatable, requested, k.pod.Requests)
 }
 
-// Blockers returns the pods that yield, and that keep this one off a node by a port or by anti-affinity.
+// Blockers returns the evictable pods that keep this one off a node by a port or by anti-affinity.
 func (k *Check) Blockers(node *Node) []*Pod {
 	var blockers []*Pod
-	for other, domains := range k.affinity.yielding {
+	for other, domains := range k.affinity.ruledOutBy {
 		if within(domains, node) {
 			blockers = append(blockers, other)
 		}
 	}
 	for _, port := range k.pod.ports {
-		for other := range k.cluster.onNode[node.Object.Name] {
+		for other := range k.view.podsOn(node) {
 			if slices.ContainsFunc(other.ports, port.collides) {
 				blockers = append(blockers, other)
 			}
@@ -108,17 +108,18 @@ func (k *Check) Blockers(node *Node) []*Pod {
 	return blockers
 }
 
-// Anchors returns pods that yield, and that must stay for this one's affinity to be met on a node: one for each term that no other pod meets.
+// Anchors returns the evictable pods that must stay for this one's affinity to be met on a node:
+// one for each term that no other pod meets.
 func (k *Check) Anchors(node *Node) (anchors []*Pod) {
 	for _, t := range k.affinity.required {
 		value := node.Object.Labels[t.topologyKey]
 		var anchor *Pod
-		for other, domains := range k.affinity.drawing {
+		for other, domains := range k.affinity.wantedFor {
 			if domains[t.topologyKey].Has(value) && (anchor == nil || other.Owner < anchor.Owner) {
 				anchor = other
 			}
 		}
-		if anchor != nil && !k.affinity.firm[t.topologyKey].Has(value) {
+		if anchor != nil && !k.affinity.lasting[t.topologyKey].Has(value) {
 			anchors = append(anchors, anchor)
 		}
 	}
@@ -131,10 +132,10 @@ func (k *Check) selects(node *Node) bool {
 	return match
 }
 
-func (k *Check) portMisfit(node *Node) string {
+func (k *Check) portFilter(node *Node) string {
 	for _, port := range k.pod.ports {
-		for other := range k.cluster.onNode[node.Object.Name] {
-			if slices.ContainsFunc(other.ports, port.collides) && !k.yields(other) {
+		for other := range k.view.podsOn(node) {
+			if slices.ContainsFunc(other.ports, port.collides) && !k.evictable(other) {
 				return fmt.Sprintf("host port %d is taken", port.port)
 			}
 		}

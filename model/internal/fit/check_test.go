@@ -70,17 +70,17 @@ func podOf(id, spec string) *corev1.Pod {
 }
 
 func accepting(c *Cluster, obj *corev1.Pod) string {
-	check := c.Check(obj, NewPod(obj), nil, nil)
+	check := c.View().Check(obj, NewPod(obj), nil, nil)
 	var names []string
 	for _, name := range []string{"a1", "a2", "b1"} {
-		if check.Misfit(c.nodes[name]) == "" {
+		if check.Filter(c.nodes[name]) == "" {
 			names = append(names, name)
 		}
 	}
 	return strings.Join(names, " ")
 }
 
-type seated struct{ node, id, spec string }
+type placed struct{ node, id, spec string }
 
 func TestWhatTheSchedulerAccepts(t *testing.T) {
 	anti := func(term string) string {
@@ -95,54 +95,54 @@ func TestWhatTheSchedulerAccepts(t *testing.T) {
 	const vm, db = "labelSelector: {matchLabels: {app: vm}}, ", "labelSelector: {matchLabels: {app: db}}, "
 	const threeCPUs = "containers: [{name: c, resources: {requests: {cpu: 3}}}]"
 	for name, c := range map[string]struct {
-		others []seated
+		others []placed
 		spec   string
 		want   string
 	}{
 		"node selector": {nil, "nodeSelector: {ZONE: b}", "b1"},
 		"node affinity": {nil, "affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: host, operator: NotIn, values: [a2]}]}]}}}", "a1 b1"},
-		"cpu":           {[]seated{{"a1", "db", threeCPUs}}, threeCPUs, "a2 b1"},
+		"cpu":           {[]placed{{"a1", "db", threeCPUs}}, threeCPUs, "a2 b1"},
 		"absurd cpu":    {nil, "containers: [{name: c, resources: {requests: {cpu: '1e999999999'}}}]", ""},
-		"pod count":     {[]seated{{"a1", "x", ""}, {"a1", "y", ""}, {"a1", "z", ""}}, "", "a2 b1"},
+		"pod count":     {[]placed{{"a1", "x", ""}, {"a1", "y", ""}, {"a1", "z", ""}}, "", "a2 b1"},
 		"unlisted":      {nil, "containers: [{name: c, resources: {requests: {hugepages-1Gi: 1Gi}}}]", ""},
-		"host ports": {[]seated{
+		"host ports": {[]placed{
 			{"a1", "x", "containers: [{name: c, ports: [{containerPort: 1, hostPort: 80}]}]"},
 			{"a2", "y", "containers: [{name: c, ports: [{containerPort: 1, hostPort: 80, hostIP: 10.0.0.2}]}]"},
 			{"b1", "z", "containers: [{name: c, ports: [{containerPort: 1, hostPort: 80, protocol: UDP}]}]"},
 		}, "containers: [{name: c, ports: [{containerPort: 1, hostPort: 80, hostIP: 10.0.0.1}]}]", "a2 b1"},
 
-		"anti-affinity by host":            {[]seated{{"a1", "db", ""}}, anti(db + "topologyKey: host"), "a2 b1"},
-		"anti-affinity by zone":            {[]seated{{"a1", "db", ""}}, anti(db + "topologyKey: ZONE"), "b1"},
-		"anti-affinity, another namespace": {[]seated{{"a1", "friends/db", ""}}, anti(db + "topologyKey: host"), "a1 a2 b1"},
+		"anti-affinity by host":            {[]placed{{"a1", "db", ""}}, anti(db + "topologyKey: host"), "a2 b1"},
+		"anti-affinity by zone":            {[]placed{{"a1", "db", ""}}, anti(db + "topologyKey: ZONE"), "b1"},
+		"anti-affinity, another namespace": {[]placed{{"a1", "friends/db", ""}}, anti(db + "topologyKey: host"), "a1 a2 b1"},
 		"anti-affinity, selected namespace": {
-			[]seated{{"a1", "friends/db", ""}, {"a2", "db", ""}}, anti(db + "topologyKey: host, namespaceSelector: {matchLabels: {team: x}}"), "a2 b1",
+			[]placed{{"a1", "friends/db", ""}, {"a2", "db", ""}}, anti(db + "topologyKey: host, namespaceSelector: {matchLabels: {team: x}}"), "a2 b1",
 		},
-		"another's anti-affinity":           {[]seated{{"a1", "db", anti(vm + "topologyKey: ZONE")}}, "", "b1"},
-		"another's, over all namespaces":    {[]seated{{"b1", "far/db", anti(vm + "topologyKey: host, namespaceSelector: {}")}}, "", "a1 a2"},
-		"affinity":                          {[]seated{{"a1", "db", ""}}, near("{" + db + "topologyKey: ZONE}"), "a1 a2"},
+		"another's anti-affinity":           {[]placed{{"a1", "db", anti(vm + "topologyKey: ZONE")}}, "", "b1"},
+		"another's, over all namespaces":    {[]placed{{"b1", "far/db", anti(vm + "topologyKey: host, namespaceSelector: {}")}}, "", "a1 a2"},
+		"affinity":                          {[]placed{{"a1", "db", ""}}, near("{" + db + "topologyKey: ZONE}"), "a1 a2"},
 		"affinity to nobody":                {nil, near("{" + db + "topologyKey: ZONE}"), ""},
 		"affinity to its own kind, first":   {nil, near("{" + vm + "topologyKey: ZONE}"), "a1 a2 b1"},
-		"affinity to its own kind, second":  {[]seated{{"b1", "vm", ""}}, near("{" + vm + "topologyKey: ZONE}"), "b1"},
+		"affinity to its own kind, second":  {[]placed{{"b1", "vm", ""}}, near("{" + vm + "topologyKey: ZONE}"), "b1"},
 		"affinity over a missing label":     {nil, near("{" + vm + "topologyKey: rack}"), ""},
-		"affinity terms need one same pod":  {[]seated{{"a1", "db", ""}, {"a1", "vm", ""}}, near("{" + db + "topologyKey: host}, {" + vm + "topologyKey: host}"), ""},
-		"spread by zone":                    {[]seated{{"a1", "vm", ""}, {"b1", "far/vm", ""}}, spread("topologyKey: ZONE"), "b1"},
+		"affinity terms need one same pod":  {[]placed{{"a1", "db", ""}, {"a1", "vm", ""}}, near("{" + db + "topologyKey: host}, {" + vm + "topologyKey: host}"), ""},
+		"spread by zone":                    {[]placed{{"a1", "vm", ""}, {"b1", "far/vm", ""}}, spread("topologyKey: ZONE"), "b1"},
 		"spread over a missing label":       {nil, spread("topologyKey: rack"), ""},
-		"spread among the selected nodes":   {[]seated{{"a1", "vm", ""}}, spread("topologyKey: ZONE") + "\nnodeSelector: {ZONE: a}", "a1 a2"},
-		"spread that ignores the selector":  {[]seated{{"a1", "vm", ""}}, spread("topologyKey: ZONE, nodeAffinityPolicy: Ignore") + "\nnodeSelector: {ZONE: a}", ""},
-		"spread with too few domains":       {[]seated{{"a1", "vm", ""}, {"b1", "vm", ""}}, spread("topologyKey: ZONE, minDomains: 3"), ""},
-		"spread as the pin makes it appear": {[]seated{{"a1", "vm", ""}, {"b1", "vm", ""}}, spread("topologyKey: ZONE, minDomains: 2"), "a2"},
+		"spread among the selected nodes":   {[]placed{{"a1", "vm", ""}}, spread("topologyKey: ZONE") + "\nnodeSelector: {ZONE: a}", "a1 a2"},
+		"spread that ignores the selector":  {[]placed{{"a1", "vm", ""}}, spread("topologyKey: ZONE, nodeAffinityPolicy: Ignore") + "\nnodeSelector: {ZONE: a}", ""},
+		"spread with too few domains":       {[]placed{{"a1", "vm", ""}, {"b1", "vm", ""}}, spread("topologyKey: ZONE, minDomains: 3"), ""},
+		"spread as the pin makes it appear": {[]placed{{"a1", "vm", ""}, {"b1", "vm", ""}}, spread("topologyKey: ZONE, minDomains: 2"), "a2"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			cluster := threeNodes()
 			var others []*Pod
 			for _, other := range c.others {
 				others = append(others, NewPod(podOf(other.id, other.spec)))
-				cluster.Seat(others[len(others)-1], other.node)
+				cluster.AddPod(others[len(others)-1], other.node)
 			}
 			assert.Equal(t, c.want, accepting(cluster, podOf("vm", c.spec)))
 
 			for _, other := range others {
-				cluster.Unseat(other)
+				cluster.RemovePod(other)
 			}
 			clear(cluster.common) // It is bounded, and is meant to outlive the pods.
 			assert.Equal(t, threeNodes(), cluster)
@@ -153,7 +153,7 @@ func TestWhatTheSchedulerAccepts(t *testing.T) {
 func TestTerminatingPodsDoNotCountForSpread(t *testing.T) {
 	cluster, leaving := threeNodes(), podOf("vm", "")
 	leaving.DeletionTimestamp = ptr.To(metav1.Unix(1, 0))
-	cluster.Seat(NewPod(leaving), "a1")
+	cluster.AddPod(NewPod(leaving), "a1")
 	assert.Equal(t, "a1 a2 b1", accepting(cluster, podOf("vm",
 		"topologySpreadConstraints: [{maxSkew: 1, whenUnsatisfiable: DoNotSchedule, labelSelector: {matchLabels: {app: vm}}, topologyKey: host}]")))
 }

@@ -95,13 +95,8 @@ func (c *Cluster) SetNamespace(name string, set labels.Set) bool {
 	return changed
 }
 
-// Requested returns what the pods on a node ask for. It must not be modified.
-func (c *Cluster) Requested(node string) Resources {
-	return c.requested[node]
-}
-
-// Seat counts a pod as being on a node.
-func (c *Cluster) Seat(pod *Pod, node string) {
+// AddPod counts a pod as being on a node.
+func (c *Cluster) AddPod(pod *Pod, node string) {
 	pod.node, pod.Requests = node, c.intern(pod.Requests)
 	if c.requested[node] == nil {
 		c.requested[node] = Resources{}
@@ -117,8 +112,8 @@ func (c *Cluster) Seat(pod *Pod, node string) {
 	}
 }
 
-// Unseat undoes Seat.
-func (c *Cluster) Unseat(pod *Pod) {
+// RemovePod undoes AddPod.
+func (c *Cluster) RemovePod(pod *Pod) {
 	c.requested[pod.node].add(pod.Requests, -1)
 	c.onNode.Remove(pod.node, pod)
 	if len(c.onNode[pod.node]) == 0 {

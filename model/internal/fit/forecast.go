@@ -31,7 +31,8 @@ func byTurn(a, b *Pod) int {
 }
 
 // forecastFor covers the pods that share one of some claims, or could take a volume from it.
-func (c *Cluster) forecastFor(claims []*corev1.PersistentVolumeClaim) forecast {
+func (v View) forecastFor(claims []*corev1.PersistentVolumeClaim) forecast {
+	c := v.cluster
 	f := forecast{
 		free:  map[string][]*corev1.PersistentVolume{},
 		given: map[*corev1.PersistentVolumeClaim]*corev1.PersistentVolume{},
@@ -39,14 +40,14 @@ func (c *Cluster) forecastFor(claims []*corev1.PersistentVolumeClaim) forecast {
 	}
 	var earlier []*Pod
 	for _, claim := range claims {
-		earlier = slices.AppendSeq(earlier, maps.Keys(c.claimUsers[types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name}]))
+		earlier = slices.AppendSeq(earlier, v.present(c.claimUsers[types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name}]))
 		class := volumehelper.GetPersistentVolumeClaimClass(claim)
 		if f.free[class] != nil || len(c.unbound[class]) == 0 {
 			continue
 		}
 		f.free[class] = slices.SortedFunc(maps.Keys(c.unbound[class]), func(a, b *corev1.PersistentVolume) int { return cmp.Compare(a.Name, b.Name) })
 		for key := range c.waiting[class] {
-			earlier = slices.AppendSeq(earlier, maps.Keys(c.claimUsers[key]))
+			earlier = slices.AppendSeq(earlier, v.present(c.claimUsers[key]))
 		}
 	}
 	slices.SortFunc(earlier, byTurn)

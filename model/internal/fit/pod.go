@@ -65,9 +65,14 @@ func NewPod(obj *corev1.Pod) *Pod {
 	return pod
 }
 
-// Node returns where the pod is seated, or "".
+// Node returns the node that the pod has been added to, or "".
 func (p *Pod) Node() string {
 	return p.node
+}
+
+// Namespace returns the pod's namespace.
+func (p *Pod) Namespace() string {
+	return p.namespace
 }
 
 // Same reports whether two pods would mean the same on one node.

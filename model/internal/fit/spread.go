@@ -57,12 +57,12 @@ func (k *Check) count(constraint *corev1.TopologySpreadConstraint, all []corev1.
 	if selector.Matches(k.pod.labels) {
 		s.self = 1
 	}
-	for other := range k.cluster.inNamespace[k.pod.namespace] {
+	for other := range k.view.present(k.view.cluster.inNamespace[k.pod.namespace]) {
 		if !other.terminating && !selector.Empty() && selector.Matches(other.labels) {
 			s.byNode[other.node]++
 		}
 	}
-	for name, node := range k.cluster.nodes {
+	for name, node := range k.view.cluster.nodes {
 		unlabelled := slices.ContainsFunc(all, func(c corev1.TopologySpreadConstraint) bool {
 			return !labels.Set(node.Object.Labels).Has(c.TopologyKey)
 		})
@@ -77,7 +77,7 @@ func (k *Check) count(constraint *corev1.TopologySpreadConstraint, all []corev1.
 	return s
 }
 
-func (k *Check) spreadMisfit(node *Node) string {
+func (k *Check) spreadFilter(node *Node) string {
 	for _, s := range k.spread {
 		value, ok := node.Object.Labels[s.key]
 		if !ok {

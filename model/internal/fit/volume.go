@@ -56,10 +56,11 @@ type volumes struct {
 	forecast
 }
 
-func (c *Cluster) volumesOf(pod *Pod) volumes {
-	v := volumes{delayed: c.delayedClaims(pod)}
-	if len(v.delayed) > 0 {
-		v.forecast = c.forecastFor(v.delayed)
+func (v View) volumesOf(pod *Pod) volumes {
+	c := v.cluster
+	found := volumes{delayed: c.delayedClaims(pod)}
+	if len(found.delayed) > 0 {
+		found.forecast = v.forecastFor(found.delayed)
 	}
 	for _, key := range pod.claims {
 		var why string
@@ -68,22 +69,22 @@ func (c *Cluster) volumesOf(pod *Pod) volumes {
 			why = "does not exist"
 		case claim.DeletionTimestamp != nil:
 			why = "is being deleted"
-		case slices.Contains(claim.Spec.AccessModes, corev1.ReadWriteOncePod) && len(c.claimUsers[key]) > 0:
+		case slices.Contains(claim.Spec.AccessModes, corev1.ReadWriteOncePod) && len(slices.Collect(v.present(c.claimUsers[key]))) > 0:
 			why = "is ReadWriteOncePod, and another pod has it"
-		case slices.Contains(v.delayed, claim):
+		case slices.Contains(found.delayed, claim):
 		case claim.Spec.VolumeName == "":
 			why = "is not bound yet"
 		case c.volumes[claim.Spec.VolumeName] == nil:
 			why = "has lost its volume"
 		default:
-			v.bound = append(v.bound, c.volumes[claim.Spec.VolumeName])
+			found.bound = append(found.bound, c.volumes[claim.Spec.VolumeName])
 		}
 		if why != "" {
-			v.blocked = fmt.Sprintf("the volume claim %s %s", key.Name, why)
+			found.blocked = fmt.Sprintf("the volume claim %s %s", key.Name, why)
 			break
 		}
 	}
-	return v
+	return found
 }
 
 // delayedClaims returns a pod's unbound WaitForFirstConsumer claims, smallest first, as the scheduler matches them.
@@ -108,7 +109,7 @@ func bySize(a, b *corev1.PersistentVolumeClaim) int {
 		cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 }
 
-func (k *Check) volumeMisfit(node *Node) string {
+func (k *Check) volumeFilter(node *Node) string {
 	if k.volumes.blocked != "" {
 		return k.volumes.blocked
 	}
@@ -132,7 +133,7 @@ func (k *Check) volumeMisfit(node *Node) string {
 			}
 		} else if volume := k.volumes.match(claim, node, taken); volume != nil {
 			taken[volume.Name] = volume
-		} else if !k.cluster.provisions(claim, node) {
+		} else if !k.view.cluster.provisions(claim, node) {
 			return fmt.Sprintf("no volume for claim %s can be found or made there", claim.Name)
 		}
 	}
@@ -140,7 +141,8 @@ func (k *Check) volumeMisfit(node *Node) string {
 }
 
 // OutOfReach reports whether a claim is bound to a volume that a node cannot use.
-func (c *Cluster) OutOfReach(key types.NamespacedName, node *Node) bool {
+func (v View) OutOfReach(key types.NamespacedName, node *Node) bool {
+	c := v.cluster
 	claim := c.claims[key]
 	return claim != nil && c.volumes[claim.Spec.VolumeName] != nil && !reaches(node, c.volumes[claim.Spec.VolumeName])
 }

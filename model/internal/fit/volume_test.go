@@ -58,7 +58,7 @@ func TestVolumeTopology(t *testing.T) {
 
 func TestAPinnedPodHasFirstCallOnALocalVolume(t *testing.T) {
 	c := withStorage()
-	c.Seat(NewPod(claiming(c, "first", "spec: {storageClassName: local}")), "a1")
+	c.AddPod(NewPod(claiming(c, "first", "spec: {storageClassName: local}")), "a1")
 	assert.Equal(t, "a2", accepting(c, claiming(c, "second", "spec: {storageClassName: local}")))
 }
 
@@ -66,7 +66,7 @@ func TestAReadWriteOncePodClaimHasOneUser(t *testing.T) {
 	c := withStorage()
 	pod := claiming(c, "root", "spec: {volumeName: zoned, accessModes: [ReadWriteOncePod]}")
 	assert.Equal(t, "b1", accepting(c, pod))
-	c.Seat(NewPod(pod), "b1")
+	c.AddPod(NewPod(pod), "b1")
 	assert.Empty(t, accepting(c, pod))
 }
 
@@ -75,7 +75,7 @@ func TestAPinnedPodHasFirstCallOnAVolumeThatOtherNodesReach(t *testing.T) {
 	c.SetVolume("roaming", parse[corev1.PersistentVolume]("{metadata: {name: roaming}, status: {phase: Available}, spec: {storageClassName: local, capacity: {storage: 20Gi}}}"))
 	second := claiming(c, "second", "spec: {storageClassName: local, resources: {requests: {storage: 5Gi}}}")
 	assert.Equal(t, "a1 a2 b1", accepting(c, second))
-	c.Seat(NewPod(claiming(c, "first", "spec: {storageClassName: local}")), "b1")
+	c.AddPod(NewPod(claiming(c, "first", "spec: {storageClassName: local}")), "b1")
 	assert.Equal(t, "a1", accepting(c, second))
 }
 
@@ -83,7 +83,7 @@ func TestAnUnboundClaimFollowsThePodThatWasPinnedFirst(t *testing.T) {
 	for _, class := range []string{"local", "anywhere"} {
 		c := withStorage()
 		pod := claiming(c, "shared", "spec: {storageClassName: "+class+"}")
-		c.Seat(NewPod(pod), "a2")
+		c.AddPod(NewPod(pod), "a2")
 		assert.Equal(t, "a2", accepting(c, pod), class)
 	}
 }

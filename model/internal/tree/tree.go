@@ -67,3 +67,9 @@ func (t *Tree) Path(namespace string) ([]string, error) {
 	}
 	return path, nil
 }
+
+// IsWithin reports whether a namespace is another one, or is below it.
+func (t *Tree) IsWithin(namespace, ancestor string) bool {
+	path, _ := t.Path(namespace)
+	return slices.Contains(path, ancestor)
+}

@@ -24,7 +24,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
-	"github.com/gpuberth/gpuberth/internal/promises"
+	"github.com/gpuberth/gpuberth/internal/testing/promises"
 	"github.com/gpuberth/gpuberth/test/internal/cluster"
 	"github.com/gpuberth/gpuberth/test/internal/kubelet"
 )

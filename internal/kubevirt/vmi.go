@@ -1,0 +1,33 @@
+package kubevirt
+
+import (
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	virtv1 "kubevirt.io/api/core/v1"
+)
+
+// ExtraPodGrace is what KubeVirt adds to a VMI's grace period for its pod's.
+const ExtraPodGrace = 30 * time.Second
+
+// VMOf returns the UID of the VM that controls a VMI, or "".
+func VMOf(vmi *virtv1.VirtualMachineInstance) types.UID {
+	owner := metav1.GetControllerOfNoCopy(vmi)
+	if owner != nil && owner.Kind == virtv1.VirtualMachineGroupVersionKind.Kind && owner.Name == vmi.Name {
+		return owner.UID
+	}
+	return ""
+}
+
+// DiskClaims returns the names of the volume claims that a VMI's disks are on.
+func DiskClaims(spec *virtv1.VirtualMachineInstanceSpec) (names []string) {
+	for _, volume := range spec.Volumes {
+		if volume.PersistentVolumeClaim != nil {
+			names = append(names, volume.PersistentVolumeClaim.ClaimName)
+		} else if volume.DataVolume != nil {
+			names = append(names, volume.DataVolume.Name)
+		}
+	}
+	return names
+}

@@ -1,0 +1,129 @@
+// Package admission answers the webhooks. It refuses only what waiting cannot mend, and books nothing.
+package admission
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/gpuberth/gpuberth/internal/kubevirt"
+	"github.com/gpuberth/gpuberth/model/internal/annotation"
+	"github.com/gpuberth/gpuberth/model/internal/lists"
+	"github.com/gpuberth/gpuberth/model/internal/object"
+	"github.com/gpuberth/gpuberth/model/internal/quota"
+	"github.com/gpuberth/gpuberth/model/internal/refusal"
+	"github.com/gpuberth/gpuberth/model/internal/state"
+)
+
+// AdmitVMI rewrites a new VMI's references to resource names, one entry per unit, and records them in an annotation.
+func AdmitVMI(v *state.View, obj *virtv1.VirtualMachineInstance) *refusal.Refusal {
+	preemptible := annotation.Read(obj.Annotations).Preemptible
+	entries, no := resolve(v, obj.Namespace, &obj.Spec.Domain.Devices, preemptible)
+	if no != nil {
+		return no
+	}
+	refs := referencesOf(entries, preemptible)
+	for _, o := range newOrders(v, object.KeyOf(obj), kubevirt.VMOf(obj), refs).Orders {
+		// A shortage of budget, or anything else about it, is waited for at the gate.
+		no := quota.Check(v, quota.Request{Namespace: obj.Namespace, Orders: []quota.Order{o}})
+		if no != nil && (no.Reason == refusal.ClassNotFound || no.Reason == refusal.NotEntitled) {
+			return no
+		}
+	}
+	annotation.SetReferences(&obj.ObjectMeta, refs)
+	if len(refs) == 0 {
+		return nil
+	}
+	rewrite(&obj.Spec.Domain.Devices, entries)
+	evictWithoutMigration(v, obj, entries)
+	if preemptible {
+		asked := ptr.Deref(obj.Spec.TerminationGracePeriodSeconds, virtv1.DefaultGracePeriodSeconds)
+		obj.Spec.TerminationGracePeriodSeconds = new(min(asked, int64(v.Options.ReclaimGrace/time.Second)))
+	}
+	return nil
+}
+
+// CheckVM says why a VM, as written, would be refused or would wait for budget when it next starts.
+func CheckVM(v *state.View, obj *virtv1.VirtualMachine) *refusal.Refusal {
+	if obj.Spec.Template == nil {
+		return nil
+	}
+	annotations := obj.Spec.Template.ObjectMeta.Annotations
+	preemptible := annotation.Read(annotations).Preemptible
+	entries, no := resolve(v, obj.Namespace, &obj.Spec.Template.Spec.Domain.Devices, preemptible)
+	if no := cmp.Or(no, annotation.Check(annotations, obj.Annotations)); no != nil {
+		return no
+	}
+	request := newOrders(v, object.KeyOf(obj), obj.UID, referencesOf(entries, preemptible))
+	request.MayEvict = !preemptible
+	no = quota.Check(v, request)
+	if preemptible && no != nil && no.Reason == refusal.OverBudget {
+		no.Message += "; it can also run on units that are lent from within that budget"
+	}
+	return no
+}
+
+// newOrders returns what a VM's start would bind for the first time, with the VM's devices that this would replace.
+func newOrders(v *state.View, key object.Key, vm types.UID, refs []annotation.Reference) quota.Request {
+	r, vmi, borrows := quota.Request{Namespace: key.Namespace}, v.VMIs.ByKey[key], len(refs) > 0 && refs[0].Preemptible
+	r.Replaces = lists.Where(state.OldestFirst(v.Devices.Templates[key]), func(d *state.Device) bool {
+		ours := vm != "" && (d.Owner.UID == vm || vmi != nil && vmi.VM == vm && vmi.Owns(d))
+		return ours && d.Target().Counted() && d.Target().Borrowed == borrows
+	})
+	for _, ref := range refs {
+		same := slices.IndexFunc(r.Replaces, func(d *state.Device) bool { return d.ClassName() == ref.Class && d.Count == ref.Count })
+		switch {
+		case ref.Device == "" && same >= 0:
+			r.Replaces = slices.Delete(r.Replaces, same, same+1)
+		case ref.Device == "" || !v.Devices.ByKey[object.Key{Namespace: key.Namespace, Name: ref.Device}].Target().Counted():
+			r.Orders = append(r.Orders, quota.Order{Class: ref.Class, Count: ref.Count})
+		}
+	}
+	return r
+}
+
+// rewrite adds a device's further units at the end of their list, so that no
+// entry moves away from fields that a later KubeVirt may have given it.
+func rewrite(devices *virtv1.Devices, entries []entry) {
+	taken, kept := sets.Set[string]{}, sets.Set[string]{}
+	for _, e := range entries {
+		taken.Insert(e.name)
+		if e.class == nil {
+			kept.Insert(e.name)
+		}
+	}
+	unique := func(name string) string {
+		candidate := name
+		for n := 1; kept.Has(candidate) || candidate != name && taken.Has(candidate); n++ {
+			candidate = name + "-" + strconv.Itoa(n)
+		}
+		kept.Insert(candidate)
+		return candidate
+	}
+	for _, e := range entries {
+		if e.class == nil {
+			continue
+		}
+		resource := string(e.class.Resource)
+		if e.hostDevice {
+			first := &devices.HostDevices[e.index]
+			first.Name, first.DeviceName = unique(e.name), resource
+			for tag, n := first.Tag, int64(1); n < e.count(); n++ {
+				devices.HostDevices = append(devices.HostDevices, virtv1.HostDevice{Name: unique(e.name), DeviceName: resource, Tag: tag})
+			}
+			continue
+		}
+		// Only the first keeps virtualGPUOptions: KubeVirt refuses two displays with ramFB.
+		first := &devices.GPUs[e.index]
+		first.Name, first.DeviceName = unique(e.name), resource
+		for tag, n := first.Tag, int64(1); n < e.count(); n++ {
+			devices.GPUs = append(devices.GPUs, virtv1.GPU{Name: unique(e.name), DeviceName: resource, Tag: tag})
+		}
+	}
+}

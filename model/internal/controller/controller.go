@@ -1,0 +1,69 @@
+// Package controller turns the rooms' answers into writes. It alone owns the queue, and it alone decides.
+//
+// wake.go maps each change in the state to the tasks that it wakes. Each other file is one life cycle.
+package controller
+
+import (
+	"time"
+
+	"github.com/gpuberth/gpuberth/model/internal/queue"
+	"github.com/gpuberth/gpuberth/model/internal/state"
+	"github.com/gpuberth/gpuberth/model/internal/write"
+)
+
+// One call to Plan does at most this much, so that admission is never kept waiting long.
+const (
+	maxTasks   = 512
+	maxActions = 128
+)
+
+// Plan is a batch of work.
+type Plan struct {
+	Actions  []*write.Action
+	Warnings []write.Warning
+	// Wake is when to plan again if nothing changes first. It is zero if there
+	// is nothing to wait for, and the time of the call if there is more to do now.
+	Wake time.Time
+}
+
+// Controller decides for one state.
+type Controller struct {
+	state *state.State
+	view  *state.View
+	// queue is nil until the first Plan. A replica that only admits never plans, and so keeps no work.
+	queue *queue.Queue
+	// warnings are for the next Plan to return.
+	warnings []write.Warning
+}
+
+// New returns a controller that has not planned yet.
+func New(s *state.State) *Controller {
+	return &Controller{state: s, view: &s.View}
+}
+
+// Plan decides what to bind, move, release and evict. Its decisions take their units at once.
+func (c *Controller) Plan(now time.Time) Plan {
+	if c.queue == nil {
+		c.queue = queue.New(policy(c.view))
+		c.queueEverything()
+	}
+	run := &cycle{Controller: c, now: now}
+	for done := 0; ; done++ {
+		c.queue.Flush(now)
+		if c.queue.Len() == 0 {
+			return run.finish(c.queue.NextTimer())
+		}
+		if done >= maxTasks || len(run.actions) >= maxActions {
+			return run.finish(now)
+		}
+		run.turn = c.queue.Pop()
+		if run.turn == nil {
+			continue
+		}
+		runTask(run, run.turn.Task)
+		c.queue.Done(run.turn)
+		if run.turn.BackedOff {
+			done = maxTasks // Whatever has arrived meanwhile comes first.
+		}
+	}
+}

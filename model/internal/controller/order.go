@@ -1,0 +1,80 @@
+package controller
+
+import (
+	"fmt"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/model/internal/earmark"
+	"github.com/gpuberth/gpuberth/model/internal/placement"
+	"github.com/gpuberth/gpuberth/model/internal/queue"
+	"github.com/gpuberth/gpuberth/model/internal/quota"
+	"github.com/gpuberth/gpuberth/model/internal/refusal"
+	"github.com/gpuberth/gpuberth/model/internal/scheduler"
+	"github.com/gpuberth/gpuberth/model/internal/state"
+	"github.com/gpuberth/gpuberth/model/internal/wake"
+)
+
+// order binds a tenant's Pending device. A template device binds only with its pod.
+func order(c *cycle, d *state.Device) {
+	if d.Template || !d.Settled() || d.Leaving() || d.Observed.Counted() || c.waitForNamespace(d.Key.Namespace) {
+		return
+	}
+	devices := []*state.Device{d}
+	if blocked := quota.CheckFirstBind(c.view, quota.Request{Namespace: d.Key.Namespace, Orders: quota.OrdersOf(devices)}); blocked != nil {
+		c.block(blocked)
+		recordOrderReason(c, d, blocked.Refusal)
+		c.setEarmark(d, state.Earmark{})
+		return
+	}
+	n, blocked := scheduler.Order(c.view, d)
+	if n != nil {
+		c.bind(d, state.Binding{Phase: v1alpha1.PhaseBound, Node: n.Name})
+		return
+	}
+	c.block(blocked)
+	// With a selector the numbers take a visit to every node, which a release must not wait for.
+	shown := d.Wait.Refusal
+	if !c.turn.TimerFired && len(d.Object.Spec.NodeSelector) > 0 && shown != nil && shown.Reason == refusal.NoCapacity {
+		c.retryAt(c.now.Add(queue.LazyDelay))
+	} else {
+		recordOrderReason(c, d, placement.NoCapacity(c.view, &placement.Request{Devices: devices}))
+	}
+	c.applyEarmark(earmark.ForOrder(c.view, d, c.now))
+}
+
+// rebind finds a node for an idle Lost device, its old one if it can.
+func rebind(c *cycle, d *state.Device) {
+	if !d.Settled() || d.Leaving() || d.Observed.Phase != v1alpha1.PhaseLost || d.Observed.Attached() {
+		return
+	}
+	c.park(wake.On(wake.Node, d.Observed.Node))
+	if d.Class == nil {
+		recordOrderReason(c, d, c.view.Classes.NotFound(d.ClassName()))
+		return
+	}
+	group := scheduler.MoveGroup(c.view, d)
+	if !state.AllSettled(group.Devices) {
+		return
+	}
+	group.Prefer = []string{d.Observed.Node}
+	no := move(c, group)
+	if no == nil {
+		return
+	}
+	no.Message = fmt.Sprintf("lost its place on node %s, and still counts against budgets; %s", d.Observed.Node, no.Message)
+	recordOrderReason(c, d, no)
+	c.applyEarmark(earmark.ForLost(group, d, c.now))
+}
+
+// move binds idle devices on the best node that takes them all, or parks the task and says why none does.
+func move(c *cycle, group *placement.Search) *refusal.Refusal {
+	n, blocked := scheduler.Move(group)
+	if blocked != nil {
+		c.block(blocked)
+		return blocked.Refusal
+	}
+	for _, d := range group.Devices {
+		c.bind(d, state.Binding{Phase: v1alpha1.PhaseBound, Node: n.Name})
+	}
+	return nil
+}

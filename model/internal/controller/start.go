@@ -1,0 +1,156 @@
+package controller
+
+import (
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/model/internal/admission"
+	"github.com/gpuberth/gpuberth/model/internal/earmark"
+	"github.com/gpuberth/gpuberth/model/internal/object"
+	"github.com/gpuberth/gpuberth/model/internal/placement"
+	"github.com/gpuberth/gpuberth/model/internal/preemption"
+	"github.com/gpuberth/gpuberth/model/internal/quota"
+	"github.com/gpuberth/gpuberth/model/internal/refusal"
+	"github.com/gpuberth/gpuberth/model/internal/scheduler"
+	"github.com/gpuberth/gpuberth/model/internal/state"
+	"github.com/gpuberth/gpuberth/model/internal/write"
+)
+
+// start takes a pod that asks for GPUs one step towards its node.
+func start(c *cycle, p *state.Pod) {
+	switch vmi := p.VMI; {
+	case p.Object == nil || p.Write.Busy():
+	case !p.Gated:
+		watchPinned(c, p)
+	case admission.CheckMigrationTarget(p.Object, vmi) != nil:
+		failMigration(c, p)
+	case p.Object.DeletionTimestamp != nil || vmi != nil && (!vmi.Live() || vmi.Deleting):
+		c.Apply(c.state.ForgetPod(p))
+		c.Apply(c.state.Nominate(p, nil))
+	case c.waitForNamespace(p.Key.Namespace):
+	default:
+		schedule(c, p)
+	}
+}
+
+func schedule(c *cycle, p *state.Pod) {
+	if p.VMI != nil {
+		for _, ref := range scheduler.MissingTemplates(c.view, p.VMI) {
+			createTemplate(c, p.VMI, ref)
+		}
+	}
+	r, no := scheduler.RequestFor(c.view, p)
+	if !state.AllSettled(r.Involved()) {
+		return // The arrival of a device that is on its way somewhere runs this again.
+	}
+	outcome := scheduler.Outcome{Blocked: refusal.Block(no)}
+	if no == nil {
+		outcome = scheduler.Start(c.view, r, c.now)
+	}
+	switch {
+	case outcome.Blocked != nil:
+		wait(c, r, outcome)
+	case outcome.Node != nil:
+		reserve(c, r, outcome.Node.Name, outcome.Verdict)
+	default:
+		// Its class has gone, and with it any reason to gate it.
+		c.Apply(c.state.ForgetPod(p))
+		c.Apply(c.state.Nominate(p, nil))
+		ungate(c, p, "", nil)
+	}
+}
+
+// reserve attaches a pod's devices on its node. Once that has been seen stored, and what they
+// replace has gone, it evicts the borrowers in the way. Once those have ended, it lets the pod through.
+func reserve(c *cycle, r *placement.Request, node string, verdict preemption.Verdict) {
+	p := r.Pod
+	for _, other := range scheduler.Displaced(c.view, r) {
+		c.Apply(c.state.ForgetPod(other))
+	}
+	if p.Fit.Node() != node {
+		c.Apply(c.state.ForgetPod(p))
+	}
+	recordWaitReason(c, p, ptr.Deref(verdict.Blocked, refusal.Blocked{}).Refusal)
+	if !verdict.Deferred {
+		attach(c, r, node)
+	}
+	c.Apply(c.state.AssumePod(p, node, verdict.Entries))
+
+	// A nomination keeps its age until the pod is through.
+	stored := verdict.Deferred || state.AllSettled(r.Devices) && len(r.Replaced) == 0
+	if stored || verdict.Nomination != nil {
+		c.Apply(c.state.Nominate(p, verdict.Nomination))
+	}
+	if !stored {
+		return
+	}
+	for _, victim := range verdict.Victims {
+		evict(c, victim, reclaimedFor(p, victim))
+	}
+	if verdict.Blocked != nil {
+		c.block(verdict.Blocked)
+		return
+	}
+	ungate(c, p, node, c.view.Classes.Tolerations(r.Units()))
+}
+
+func attach(c *cycle, r *placement.Request, node string) {
+	for _, d := range r.Devices {
+		user := v1alpha1.Attachment{Name: r.Pod.VMI.Key.Name, UID: r.Pod.VMI.UID}
+		c.bind(d, state.Binding{Phase: v1alpha1.PhaseAttached, Node: node, VMI: user, Borrowed: r.Borrows()}, r.Replaced...)
+	}
+	for _, d := range r.Replaced {
+		c.add(stepRelease, d.Key)
+	}
+}
+
+// wait deals with a pod that has found no node.
+func wait(c *cycle, r *placement.Request, outcome scheduler.Outcome) {
+	p := r.Pod
+	c.Apply(c.state.ForgetPod(p))
+	c.block(outcome.Blocked)
+	c.Apply(c.state.Nominate(p, nil))
+	recordWaitReason(c, p, outcome.Blocked.Refusal)
+	rollBack(c, p.VMI)
+	if len(state.Uncounted(r.Devices)) > 0 {
+		c.park(quota.UsageKeys(c.view, p.Key.Namespace)...)
+	}
+	if outcome.LacksRoom {
+		c.applyEarmark(earmark.ForStart(c.view, r, c.now))
+	} else {
+		c.applyEarmark(earmark.NoneForStart(r))
+	}
+}
+
+// rollBack keeps a waiting VMI from having only some of its devices, and a preemptible one from having any.
+func rollBack(c *cycle, vmi *state.VMI) {
+	if vmi == nil || vmi.Launched() || c.view.FullyAttached(vmi) && !vmi.Preemptible() {
+		return
+	}
+	for _, d := range state.OldestFirst(vmi.Devices) {
+		switch {
+		case !d.Settled():
+		case d.Template && !c.view.VMs.Hold(d):
+			c.bind(d, state.Unbound())
+		default:
+			c.bind(d, d.Observed.Detached())
+		}
+	}
+}
+
+// failMigration ends a migration that admission missed. KubeVirt fails a migration whose
+// target pod is deleted, but tries for ever to create a target pod that is refused.
+func failMigration(c *cycle, p *state.Pod) {
+	if p.Object.DeletionTimestamp != nil {
+		return
+	}
+	no := admission.CheckMigrationTarget(p.Object, p.VMI)
+	c.warn(p.Subject(), no)
+	if name := p.Object.Annotations[virtv1.MigrationJobNameAnnotation]; name != "" {
+		key, uid := object.Key{Namespace: p.Key.Namespace, Name: name}, types.UID(p.Object.Labels[virtv1.MigrationJobLabel])
+		c.warn(object.Reference(virtv1.VirtualMachineInstanceMigrationGroupVersionKind, key, uid), no)
+	}
+	c.send(&p.Write, &write.Action{Verb: write.Delete, Before: p.Object, Subject: p.Subject()})
+}

@@ -1,0 +1,140 @@
+package controller
+
+import (
+	"slices"
+
+	"github.com/gpuberth/gpuberth/model/internal/placement"
+	"github.com/gpuberth/gpuberth/model/internal/queue"
+	"github.com/gpuberth/gpuberth/model/internal/quota"
+	"github.com/gpuberth/gpuberth/model/internal/state"
+	"github.com/gpuberth/gpuberth/model/internal/wake"
+)
+
+// The steps, in the order in which they are served. What frees units comes before what takes them.
+const (
+	stepRelease queue.Step = iota
+	stepRepair
+	stepRebind
+	stepEvacuate
+	stepStart
+	stepOrder // served together with stepStart, by age
+	stepClearHolds
+	stepWindow
+	stepShortenGrace
+	rankBorrow // where stepStart is served for a preemptible VM
+	stepWriteDevice
+	stepWriteKubeVirt
+	stepWriteClass
+	stepWriteBudget
+)
+
+func runTask(c *cycle, task queue.Task) {
+	v, key := c.view, task.Key
+	switch task.Step {
+	case stepRelease:
+		runOn(c, v.Devices.ByKey[key], release)
+	case stepRepair:
+		repair(c, key.Name)
+	case stepRebind:
+		runOn(c, v.Devices.ByKey[key], rebind)
+	case stepEvacuate:
+		runOn(c, v.Nodes[key.Name], evacuate)
+	case stepStart:
+		runOn(c, v.Pods.ByKey[key], start)
+	case stepOrder:
+		runOn(c, v.Devices.ByKey[key], order)
+	case stepClearHolds:
+		runOn(c, v.Nodes[key.Name], clearHolds)
+	case stepWindow:
+		runOn(c, v.Windows[key.Name], runWindow)
+	case stepShortenGrace:
+		runOn(c, v.Pods.ByKey[key], shortenGrace)
+	case stepWriteDevice:
+		runOn(c, v.Devices.ByKey[key], writeDevice)
+	case stepWriteKubeVirt:
+		runOn(c, v.KubeVirts[key], writeKubeVirt)
+	case stepWriteClass:
+		runOn(c, v.Classes.ByName[key.Name], writeClass)
+	case stepWriteBudget:
+		runOn(c, v.Tenants.Budgets[key.Namespace][key.Name], writeBudget)
+	}
+}
+
+// runOn skips an object that has gone.
+func runOn[T any](c *cycle, entry *T, step func(*cycle, *T)) {
+	if entry != nil {
+		step(c, entry)
+	}
+}
+
+// visitsPerRetry is the cost of a retry that looks at no node.
+const visitsPerRetry = 20
+
+func policy(v *state.View) queue.Policy {
+	return queue.Policy{
+		SortKey:   func(task queue.Task) (queue.SortKey, bool) { return sortKey(v, task) },
+		Available: func(need *wake.Need) bool { return available(v, need) },
+		Opens:     func(event queue.Event) func(*wake.Need) bool { return opens(v, event) },
+		MayBackOff: func(task queue.Task) bool {
+			if task.Step != stepStart {
+				return false
+			}
+			p := v.Pods.ByKey[task.Key]
+			return p != nil && p.Gated && p.Wait.Refusal != nil && p.Nomination == nil
+		},
+		RetryCost: func(keys []wake.Key) int {
+			if slices.ContainsFunc(keys, func(k wake.Key) bool { return k.Kind == wake.PodLeft || k.Kind == wake.Borrowable }) {
+				return visitsPerRetry + len(v.Nodes)
+			}
+			return visitsPerRetry
+		},
+	}
+}
+
+// sortKey serves starts and orders oldest first, and preemptible VMs after both.
+func sortKey(v *state.View, task queue.Task) (queue.SortKey, bool) {
+	key := queue.SortKey{Rank: task.Step, Owner: task.Key}
+	switch task.Step {
+	case stepOrder, stepRebind:
+		d := v.Devices.ByKey[task.Key]
+		if d == nil {
+			return key, false
+		}
+		key.Rank, key.Age = min(task.Step, stepStart), d.Object.CreationTimestamp.Time
+	case stepStart:
+		switch p := v.Pods.ByKey[task.Key]; {
+		case p == nil || p.Object == nil:
+		case p.VMI == nil:
+			key.Age = p.Object.CreationTimestamp.Time
+		case p.Gated && p.VMI.Key.Name == "":
+			return key, false // Its age is its VMI's, whose arrival queues it.
+		default:
+			key.Age, key.Owner = p.VMI.CreatedAt, p.VMI.Key
+			if p.Preemptible() {
+				key.Rank = rankBorrow
+			}
+		}
+	}
+	return key, true
+}
+
+func available(v *state.View, need *wake.Need) bool {
+	if need.On.Kind == wake.Usage {
+		return quota.BudgetLeft(v, need.On.Name, need.Class) >= need.Count
+	}
+	return placement.Available(v, need)
+}
+
+// opens looks only at the node of an event, or works out each class's budget once.
+func opens(v *state.View, event queue.Event) func(*wake.Need) bool {
+	if event.Kind != wake.Usage {
+		return func(need *wake.Need) bool { return placement.AvailableOn(v.Nodes[event.Node], need) }
+	}
+	left := map[string]int64{}
+	return func(need *wake.Need) bool {
+		if _, known := left[need.Class]; !known {
+			left[need.Class] = quota.BudgetLeft(v, event.Name, need.Class)
+		}
+		return left[need.Class] >= need.Count
+	}
+}

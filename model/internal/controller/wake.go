@@ -1,0 +1,296 @@
+package controller
+
+import (
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/model/internal/annotation"
+	"github.com/gpuberth/gpuberth/model/internal/fit"
+	"github.com/gpuberth/gpuberth/model/internal/ledger"
+	"github.com/gpuberth/gpuberth/model/internal/object"
+	"github.com/gpuberth/gpuberth/model/internal/queue"
+	"github.com/gpuberth/gpuberth/model/internal/state"
+	"github.com/gpuberth/gpuberth/model/internal/wake"
+)
+
+// Apply wakes the tasks that some changes bear on. It must be given every change that the state reports.
+func (c *Controller) Apply(changes []state.Change) {
+	if c.queue == nil {
+		return
+	}
+	for _, change := range changes {
+		c.wakeFor(change)
+	}
+}
+
+// wakeFor is the one map from what has happened to what must be looked at again.
+func (c *Controller) wakeFor(change state.Change) {
+	v := c.view
+	switch change := change.(type) {
+	case state.ClassUpdated:
+		c.addNamed(stepWriteClass, change.Class.Name)
+	case state.ClassDeleting:
+		c.queue.WakeAll()
+	case state.ClassesChanged:
+		c.queueClasses()
+		c.queueBudgets()
+		for name := range v.Nodes {
+			c.addNamed(stepRepair, name)
+		}
+		c.queue.WakeAll()
+	case state.GatingChanged:
+		c.queueClasses()
+		c.queue.WakeAll()
+	case state.KubeVirtChanged:
+		c.queueClasses()
+
+	case state.NodeChanged:
+		c.addNamed(stepRepair, change.Name)
+		for d := range v.Devices.OnNode[change.Name] {
+			c.queueDevice(d)
+		}
+		c.notify(wake.Node, change.Name)
+		c.notify(wake.EarmarkedNode, change.Name)
+		c.notify(wake.Topology, "")
+	case state.PoolJoined:
+		c.wakeForBucket(change.Pool, change.Node, state.Bucket{}, change.Bucket)
+		c.wakeForRecount(change.Pool)
+		c.notify(wake.Borrowable, string(change.Pool.Resource))
+		c.notifyFrom(change.Node, wake.Freeable, change.Pool)
+	case state.PoolLeft:
+		c.wakeForRecount(change.Pool)
+	case state.BucketChanged:
+		c.wakeForBucket(change.Pool, change.Node, change.Before, change.After)
+	case state.BookingChanged:
+		c.wakeForBooking(change.Difference, change.After)
+
+	case state.WindowUpdated:
+		c.addNamed(stepWindow, change.Window.Object.Name)
+	case state.WindowsChanged:
+		c.queueWindows()
+		c.queue.WakeAll()
+	case state.WindowNodesChanged:
+		c.queueWindows()
+
+	case state.UsageChanged:
+		c.wakeForUsage(change.Namespace)
+	case state.BudgetReclaimed:
+		c.notify(wake.Usage, change.Namespace)
+	case state.LimitsChanged:
+		c.notify(wake.Limits, change.Namespace)
+	case state.BudgetUpdated:
+		c.add(stepWriteBudget, object.KeyOf(change.Budget.Object))
+	case state.NamespaceLabelled:
+		c.notify(wake.Topology, "")
+	case state.UsageMoved:
+		for node := range v.Devices.BorrowedOn {
+			c.addNamed(stepClearHolds, node)
+		}
+		c.queueBudgets()
+		c.queue.WakeAll()
+
+	case state.DeviceChanged:
+		if change.Before != nil {
+			c.queueDevice(change.Before)
+		}
+		c.queueDevice(change.After)
+		for _, e := range change.After.Entries {
+			if e.Kind == ledger.Lendable {
+				c.notify(wake.Borrowable, e.Name) // It may now be lent to others.
+			}
+		}
+	case state.DeviceRemoved:
+		c.queue.Forget(queue.Task{Step: stepOrder, Key: change.Device.Key})
+		c.queue.Forget(queue.Task{Step: stepRebind, Key: change.Device.Key})
+		if class := change.Device.Class; class != nil && class.Deleting() {
+			c.addNamed(stepWriteClass, class.Name)
+		}
+	case state.EarmarkEnded:
+		c.notify(wake.EarmarkEnded, change.Namespace)
+
+	case state.VMChanged:
+		for _, d := range v.DevicesOf(change.VM) {
+			c.queueDevice(d)
+		}
+	case state.VMIChanged:
+		c.queueVMI(change.VMI, change.References)
+
+	case state.PodChanged:
+		if change.Unscheduled {
+			c.add(stepStart, change.Pod.Key)
+		}
+		if change.Pod.VMI.Borrows() {
+			c.add(stepShortenGrace, change.Pod.Key)
+		}
+	case state.PodRemoved:
+		c.queue.Forget(queue.Task{Step: stepStart, Key: change.Pod.Key})
+	case state.PodPlaced:
+		c.notify(wake.Pods, change.Pod.Namespace())
+		c.notify(wake.Pods, "")
+	case state.PodLeft:
+		c.wakeForRoom(change.Pod, change.Node)
+	case state.PodMisaligned:
+		c.warn(misaligned(v, change))
+	case state.VolumesChanged:
+		c.notify(wake.Volumes, "")
+	}
+}
+
+func (c *Controller) wakeForBucket(pool *state.Pool, n *state.Node, before, after state.Bucket) {
+	if after.Free > before.Free {
+		c.notifyFrom(n, wake.UnitsFreed, pool)
+	}
+	if after.Free != before.Free || after.SetAside != before.SetAside {
+		c.wakeForRecount(pool)
+	}
+	if after.Freeable > before.Freeable {
+		c.notifyFrom(n, wake.Freeable, pool)
+	}
+}
+
+func (c *Controller) wakeForRecount(pool *state.Pool) {
+	if pool.Class != nil {
+		c.addNamed(stepWriteClass, pool.Class.Name)
+	}
+	c.notify(wake.UnitsCounted, string(pool.Resource))
+}
+
+func (c *Controller) wakeForBooking(difference ledger.Entry, after ledger.Units) {
+	node, added := difference.Account, difference.Count > 0
+	c.addNamed(stepRepair, node)
+	c.notify(wake.Node, node)
+	if added || difference.Kind == ledger.Earmarked || after.Unbooked() >= after.Earmarked {
+		c.notify(wake.EarmarkedNode, node)
+	}
+	// There is more to borrow once more is lendable, or less of anything else is booked.
+	if added == (difference.Kind == ledger.Lendable) {
+		c.notify(wake.Borrowable, difference.Name)
+	}
+}
+
+func (c *Controller) wakeForUsage(namespace string) {
+	for _, at := range c.view.Tenants.Path(namespace) {
+		for name := range c.view.Tenants.Budgets[at] {
+			// A budget that waits for its next status is left alone until then.
+			if task := (queue.Task{Step: stepWriteBudget, Key: object.Key{Namespace: at, Name: name}}); !c.queue.HasTimer(task) {
+				c.queue.Add(task)
+			}
+		}
+		c.notify(wake.Usage, at)
+		c.notify(wake.UsageCounted, at)
+	}
+}
+
+func (c *Controller) wakeForRoom(left *fit.Pod, n *state.Node) {
+	if n != nil {
+		for _, m := range n.Pools {
+			c.notify(wake.PodLeft, string(m.Pool.Resource))
+		}
+	}
+	c.notify(wake.Pods, left.Namespace())
+	c.notify(wake.Pods, "")
+	if left.Repels() {
+		c.notify(wake.Topology, "")
+	}
+	if left.HasClaims() {
+		c.notify(wake.Volumes, "")
+	}
+}
+
+// queueEverything is for a new leader, which has seen none of the changes.
+func (c *Controller) queueEverything() {
+	c.queueClasses()
+	c.queueWindows()
+	c.queueBudgets()
+	for _, d := range c.view.Devices.ByKey {
+		c.queueDevice(d)
+	}
+	for _, p := range c.view.Pods.ByKey {
+		c.wakeFor(state.PodChanged{Pod: p, Unscheduled: p.Object != nil})
+	}
+}
+
+// queueDevice queues all that depends on a device.
+func (c *Controller) queueDevice(d *state.Device) {
+	c.add(stepRelease, d.Key)
+	c.add(stepWriteDevice, d.Key)
+	if d.Observed.Phase == v1alpha1.PhaseLost {
+		c.add(stepRebind, d.Key)
+	} else if d.Observed.Phase == v1alpha1.PhasePending && !d.Template {
+		c.add(stepOrder, d.Key)
+	}
+	for at := range d.Bindings {
+		if at.Node != "" {
+			c.addNamed(stepRepair, at.Node)
+			c.notify(wake.Node, at.Node)
+		}
+	}
+	for _, vmi := range c.view.VMIs.Wanting(d) {
+		c.queueStarts(vmi)
+	}
+}
+
+func (c *Controller) queueVMI(vmi *state.VMI, references []annotation.Reference) {
+	c.queueStarts(vmi)
+	for d := range vmi.Devices {
+		c.queueDevice(d)
+	}
+	for d := range c.view.Devices.Templates[vmi.Key] {
+		c.queueDevice(d)
+	}
+	for _, ref := range references {
+		if ref.Device != "" {
+			c.add(stepWriteDevice, vmi.DeviceKey(ref))
+		}
+	}
+	if vmi.Borrows() {
+		for p := range vmi.Pods {
+			c.add(stepShortenGrace, p.Key)
+		}
+	}
+}
+
+func (c *Controller) queueStarts(vmi *state.VMI) {
+	for p := range vmi.Pods {
+		if p.Object != nil {
+			c.add(stepStart, p.Key)
+		}
+	}
+}
+
+func (c *Controller) queueClasses() {
+	for name := range c.view.Classes.ByName {
+		c.addNamed(stepWriteClass, name)
+	}
+	for key := range c.view.KubeVirts {
+		c.add(stepWriteKubeVirt, key)
+	}
+}
+
+func (c *Controller) queueWindows() {
+	for name := range c.view.Windows {
+		c.addNamed(stepWindow, name)
+	}
+}
+
+func (c *Controller) queueBudgets() {
+	for namespace, budgets := range c.view.Tenants.Budgets {
+		for name := range budgets {
+			c.add(stepWriteBudget, object.Key{Namespace: namespace, Name: name})
+		}
+	}
+}
+
+func (c *Controller) add(step queue.Step, key object.Key) {
+	c.queue.Add(queue.Task{Step: step, Key: key})
+}
+
+func (c *Controller) addNamed(step queue.Step, name string) {
+	c.add(step, object.Key{Name: name})
+}
+
+func (c *Controller) notify(kind wake.Kind, name string) {
+	c.queue.Notify(queue.Event{Key: wake.On(kind, name)})
+}
+
+func (c *Controller) notifyFrom(n *state.Node, kind wake.Kind, pool *state.Pool) {
+	c.queue.Notify(queue.Event{Key: wake.On(kind, pool.Resource), Node: n.Name})
+}

@@ -1,0 +1,95 @@
+// Package earmark chooses the node on which units are set aside for a waiting order, so that small orders cannot
+// starve a large one.
+package earmark
+
+import (
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/gpuberth/gpuberth/model/internal/fit"
+	"github.com/gpuberth/gpuberth/model/internal/lists"
+	"github.com/gpuberth/gpuberth/model/internal/placement"
+	"github.com/gpuberth/gpuberth/model/internal/refusal"
+	"github.com/gpuberth/gpuberth/model/internal/state"
+	"github.com/gpuberth/gpuberth/model/internal/wake"
+)
+
+// Decision is the earmark that some devices are to have. The zero value changes nothing.
+type Decision struct {
+	Holders []*state.Device
+	// Earmark is zero if they are to have none.
+	Earmark state.Earmark
+	// Wait is what could change the decision. It has no Refusal.
+	Wait refusal.Blocked
+}
+
+// ForOrder is for a tenant's Pending device that has found no room.
+func ForOrder(v *state.View, d *state.Device, now time.Time) Decision {
+	if d.Count < 2 {
+		return Decision{}
+	}
+	devices := []*state.Device{d}
+	from := d.Object.CreationTimestamp.Add(v.Options.EarmarkAfter)
+	return waiter{view: v, Request: &placement.Request{Devices: devices}, holders: devices, from: from}.decide(now)
+}
+
+// ForLost sets a Lost device's old node aside for it. If that node is no good any more, the device waits as an order would.
+func ForLost(group *placement.Search, d *state.Device, now time.Time) Decision {
+	v := group.View
+	w := waiter{view: v, Request: group.Request, node: d.Observed.Node}
+	w.holders = lists.Where(group.Devices, func(other *state.Device) bool { return !other.Observed.Occupies() })
+	if w.node == "" || !slices.Contains(w.holders, d) {
+		return Decision{}
+	}
+	old, several := v.Nodes[w.node], d.Count > 1 || len(group.Devices) > 1
+	if (old == nil || !w.couldFree(old)) && len(w.holders) == len(group.Devices) && several {
+		w.node, w.from = "", d.WaitingSince().Add(v.Options.EarmarkAfter)
+		w.fits = func(n *state.Node) bool { return group.Filter(n) == nil }
+	}
+	return w.decide(now)
+}
+
+// ForStart is for the Pending template devices of a VM that has found no room. A tenant's own device has ForOrder.
+func ForStart(v *state.View, r *placement.Request, now time.Time) Decision {
+	w := waiter{view: v, Request: r, holders: NoneForStart(r).Holders}
+	var units int64
+	for _, d := range r.Devices {
+		units += d.Count
+		if d.Observed.Occupies() {
+			w.node = d.Observed.Node
+		} else if !slices.Contains(w.holders, d) {
+			return NoneForStart(r)
+		}
+	}
+	if len(w.holders) == 0 || units < 2 {
+		return NoneForStart(r)
+	}
+	// The node's VMs must end anyway, so the pod is held against a node without them.
+	podFit := placement.NewPodFit(v, r, func(other *fit.Pod) bool { return len(v.Classes.GPURequests(other.Requests)) > 0 })
+	filtered := false
+	w.from = r.Pod.VMI.CreatedAt.Add(v.Options.EarmarkAfter)
+	w.fits = func(n *state.Node) bool {
+		fits := podFit.Filter(n) == nil
+		filtered = filtered || !fits
+		return fits
+	}
+	decision := w.decide(now)
+	if filtered {
+		decision.Wait.On(podFit.WakeOn()...)
+	}
+	return decision
+}
+
+// NoneForStart is for a VM that waits for something other than room.
+func NoneForStart(r *placement.Request) Decision {
+	return Decision{Holders: lists.Where(state.Uncounted(r.Devices), func(d *state.Device) bool { return d.Template })}
+}
+
+// ExpiredAt returns when a device's last earmark expired, or zero if none has since the device last had a node.
+// The order then waits as long as it first did, so that others have their turn.
+func ExpiredAt(d *state.Device) time.Time {
+	return wake.Later(d.EarmarkExpiredAt, ptr.Deref(d.Object.Status.EarmarkExpiredAt, metav1.Time{}).Time)
+}

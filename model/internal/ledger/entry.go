@@ -1,0 +1,83 @@
+package ledger
+
+import (
+	"slices"
+
+	"github.com/gpuberth/gpuberth/model/internal/lists"
+)
+
+// Kind says what an entry counts.
+type Kind uint8
+
+// Entries on a node. Their Name is a resource name.
+const (
+	// Guaranteed are the units of devices that cannot be evicted.
+	Guaranteed Kind = iota
+	// Held are the Guaranteed units that stay booked when their VM stops.
+	Held
+	// Lendable are the Guaranteed units that are idle, and offered to borrowers.
+	Lendable
+	// Raw are the units that pods take beyond their devices.
+	Raw
+	// Borrowed are the units of preemptible VMs. Each is also unbooked or Lendable.
+	Borrowed
+	// Earmarked are the units of a waiting order, which are set aside as they come free.
+	Earmarked
+)
+
+// Entries on a namespace. They count for all above it too. Their Name is a class, except in RawQuota.
+const (
+	// GuaranteedQuota are the units of devices that cannot be evicted.
+	GuaranteedQuota Kind = iota + Earmarked + 1
+	// NominatedQuota are the units of devices that will bind once borrowers have left their budget.
+	NominatedQuota
+	// BorrowedQuota are the units of preemptible VMs.
+	BorrowedQuota
+	// SharedQuota are the units that are in both GuaranteedQuota and BorrowedQuota, and count once.
+	SharedQuota
+	// RawQuota are the units of a resource that pods take beyond their devices.
+	RawQuota
+)
+
+// OnNode reports whether the account of such an entry is a node.
+func (k Kind) OnNode() bool {
+	return k <= Earmarked
+}
+
+// Entry is one line of the ledger.
+type Entry struct {
+	Kind Kind
+	Name string
+	// Account is a node or a namespace.
+	Account string
+	Count   int64
+}
+
+// Add adds an entry to a list, into one of the same kind, name and account if there is one.
+// It may write to the list, as append does.
+func Add(entries []Entry, e Entry) []Entry {
+	for i, other := range entries {
+		if other.Kind == e.Kind && other.Name == e.Name && other.Account == e.Account {
+			entries[i].Count += e.Count
+			return entries
+		}
+	}
+	return append(entries, e)
+}
+
+// Negated returns entries that cancel the given ones.
+func Negated(entries []Entry) []Entry {
+	entries = slices.Clone(entries)
+	for i := range entries {
+		entries[i].Count = -entries[i].Count
+	}
+	return entries
+}
+
+// Diff returns the entries that turn one list into another.
+func Diff(before, after []Entry) []Entry {
+	if slices.Equal(before, after) {
+		return nil
+	}
+	return append(lists.Without(after, before), Negated(lists.Without(before, after))...)
+}

@@ -1,0 +1,67 @@
+package permit
+
+import (
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/gpuberth/gpuberth/internal/kubevirt"
+	"github.com/gpuberth/gpuberth/model/internal/refusal"
+	"github.com/gpuberth/gpuberth/model/internal/state"
+)
+
+// hcoList is a HyperConverged object's permittedHostDevices. No two entries of one list may have the same selector.
+type hcoList struct {
+	PCI      []hcoPCIDevice              `json:"pciHostDevices,omitempty"`
+	Mediated []virtv1.MediatedHostDevice `json:"mediatedDevices,omitempty"`
+}
+
+type hcoPCIDevice struct {
+	Selector     string `json:"pciDeviceSelector"`
+	ResourceName string `json:"resourceName"`
+	External     bool   `json:"externalResourceProvider"`
+}
+
+// refuseUnderHCO gives entries whose selectors are neither in the list nor in the advice for another class.
+func refuseUnderHCO(v *state.View, kv *state.KubeVirt, c *state.Class) *refusal.Refusal {
+	list, taken := kv.Object.Spec.Configuration.PermittedHostDevices, sets.Set[string]{}
+	for _, entry := range list.PciHostDevices {
+		taken.Insert(entry.PCIVendorSelector)
+	}
+	for _, entry := range list.MediatedDevices {
+		taken.Insert(entry.MDEVNameSelector)
+	}
+	for _, other := range v.Classes.Sorted() {
+		if other.Name < c.Name && !kv.Permitted.Has(string(other.Resource)) {
+			takeHCOEntries(other, taken)
+		}
+	}
+	return refusal.New(refusal.NotPermitted, "KubeVirt's permittedHostDevices leaves out %s, the resource name of class %s, and "+
+		"HCO owns that list; an operator must add %s to spec.virtualization.permittedHostDevices (in v1beta1, "+
+		"spec.permittedHostDevices) of the HyperConverged %s/%s",
+		c.Resource, c.Name, toJSON(takeHCOEntries(c, taken)), kv.Object.Namespace, kubevirt.HyperConvergedOf(kv.Object))
+}
+
+// takeHCOEntries returns entries that permit a class, and adds their selectors to taken.
+func takeHCOEntries(c *state.Class, taken sets.Set[string]) hcoList {
+	var list hcoList
+	usual, selector := entriesFor(c), anySelector
+	for _, entry := range usual.MediatedDevices {
+		if !taken.Has(entry.MDEVNameSelector) {
+			taken.Insert(entry.MDEVNameSelector)
+			list.Mediated = append(list.Mediated, entry)
+		}
+	}
+	if len(list.Mediated) > 0 {
+		return list
+	}
+	if len(usual.PciHostDevices) > 0 {
+		selector = usual.PciHostDevices[0].PCIVendorSelector
+	}
+	for n := 0; taken.Has(selector); n++ {
+		selector = fmt.Sprintf("0000:%04X", n)
+	}
+	taken.Insert(selector)
+	return hcoList{PCI: []hcoPCIDevice{{selector, string(c.Resource), true}}}
+}

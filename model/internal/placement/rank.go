@@ -1,0 +1,137 @@
+package placement
+
+import (
+	"cmp"
+	"iter"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/gpuberth/gpuberth/model/internal/score"
+	"github.com/gpuberth/gpuberth/model/internal/state"
+)
+
+// candidates yields the nodes that may have room for a whole request: the one that it has earmarked, then the best.
+func candidates(v *state.View, r *Request) iter.Seq[*state.Node] {
+	if r.Borrows() {
+		return forBorrower(v, r)
+	}
+	var earmarked *state.Node
+	for _, d := range r.Devices {
+		earmarked = cmp.Or(earmarked, v.Nodes[d.Observed.Earmark.Node])
+	}
+	return func(yield func(*state.Node) bool) {
+		if earmarked != nil && !yield(earmarked) {
+			return
+		}
+		for n := range byScore(v, r) {
+			if n != earmarked && !yield(n) {
+				return
+			}
+		}
+	}
+}
+
+// byScore yields the nodes that have a guaranteed request's first class free: the highest score first, then the lower name.
+func byScore(v *state.View, r *Request) iter.Seq[*state.Node] {
+	units := r.Units()
+	var pool *state.Pool
+	if len(r.Devices) > 0 {
+		pool = v.Pool(r.Devices[0].Class.Pool)
+	} else {
+		pool = v.Pool(v.Classes.RawPool(slices.Min(slices.Collect(maps.Keys(units)))))
+	}
+	count := units[pool.Resource]
+	hasRoom := func(b state.Bucket) bool { return b.Free >= count && (r.mayTolerate() || !b.Tainted) }
+	if scorer := scorerFor(v, r, pool.Resource); len(units) == 1 && scorer.GPUOnly() {
+		return byBucket(pool, hasRoom, scorer, count)
+	}
+	nodes := pool.Nodes(hasRoom)
+	scores := make(map[*state.Node]int64, len(nodes))
+	for _, n := range nodes {
+		scores[n] = scoreOf(v, r, n)
+	}
+	slices.SortFunc(nodes, func(a, b *state.Node) int {
+		return cmp.Or(cmp.Compare(scores[b], scores[a]), state.CompareNodes(a, b))
+	})
+	return slices.Values(nodes)
+}
+
+// byBucket is byScore for a scorer that looks only at GPUs. It scores each bucket once, and visits no node ahead of time.
+func byBucket(pool *state.Pool, hasRoom func(state.Bucket) bool, scorer *score.Scorer, count int64) iter.Seq[*state.Node] {
+	tiers := map[int64][][]*state.Node{}
+	for b, nodes := range pool.Buckets {
+		if hasRoom(b) {
+			points := scorer.Score(score.Use{Requested: b.Size - b.Free + count, Allocatable: b.Size}, score.Use{}, score.Use{})
+			tiers[points] = append(tiers[points], nodes)
+		}
+	}
+	return func(yield func(*state.Node) bool) {
+		for _, points := range slices.Backward(slices.Sorted(maps.Keys(tiers))) {
+			for tier := tiers[points]; len(tier) > 0; {
+				slices.SortFunc(tier, func(a, b []*state.Node) int { return state.CompareNodes(a[0], b[0]) })
+				if !yield(tier[0][0]) {
+					return
+				}
+				tier[0] = tier[0][1:]
+				if len(tier[0]) == 0 {
+					tier = tier[1:]
+				}
+			}
+		}
+	}
+}
+
+// forBorrower yields the nodes that may have room for a preemptible VM: those in a window,
+// then those where it needs no lent unit, then the best score.
+func forBorrower(v *state.View, r *Request) iter.Seq[*state.Node] {
+	units, pool := r.Units(), v.Pool(r.Devices[0].Class.Pool)
+	nodes := pool.Nodes(func(b state.Bucket) bool { return b.Borrowable >= units[pool.Resource] })
+	ranks := make(map[*state.Node][3]int64, len(nodes))
+	for _, n := range nodes {
+		inWindow, needsNoLoan := min(int64(len(n.Windows)), 1), int64(1)
+		for resource, count := range units {
+			if v.Units(n, resource).Unused() < count {
+				needsNoLoan = 0
+			}
+		}
+		ranks[n] = [3]int64{inWindow, needsNoLoan, scoreOf(v, r, n)}
+	}
+	slices.SortFunc(nodes, func(a, b *state.Node) int {
+		x, y := ranks[a], ranks[b]
+		return cmp.Or(slices.Compare(y[:], x[:]), state.CompareNodes(a, b))
+	})
+	return slices.Values(nodes)
+}
+
+// scorerFor gives a raw-name pod the scoring of the first class with that name.
+func scorerFor(v *state.View, r *Request, resource corev1.ResourceName) *score.Scorer {
+	for _, d := range r.Devices {
+		if d.HasResource(resource) {
+			return d.Class.Scorer
+		}
+	}
+	return v.Classes.On(resource)[0].Scorer
+}
+
+// scoreOf adds the scores of a request's classes.
+func scoreOf(v *state.View, r *Request, n *state.Node) (sum int64) {
+	use := func(resource corev1.ResourceName) score.Use {
+		u := score.Use{Requested: v.Cluster.Requested(n.Name)[resource], Allocatable: n.Allocatable[resource]}
+		if r.Pod != nil {
+			u.Requested += r.Pod.Fit.Requests[resource]
+		}
+		return u
+	}
+	for resource, count := range r.Units() {
+		units := v.Units(n, resource)
+		left := units.Unbooked()
+		if r.Borrows() {
+			left = units.Borrowable()
+		}
+		gpu := score.Use{Requested: units.Allocatable - left + count, Allocatable: units.Allocatable}
+		sum += scorerFor(v, r, resource).Score(gpu, use(corev1.ResourceCPU), use(corev1.ResourceMemory))
+	}
+	return sum
+}

@@ -1,0 +1,43 @@
+package refusal
+
+// Reason says in one word why something is refused or waits. It is the reason of conditions and events.
+type Reason string
+
+// Why an order is refused or waits.
+const (
+	ClassNotFound Reason = "ClassNotFound"
+	NotEntitled   Reason = "NotEntitled"
+	OverBudget    Reason = "OverBudget"
+	RawQuota      Reason = "RawQuota"
+	OverMaxPerVM  Reason = "OverMaxPerVM"
+	BadTenantTree Reason = "BadTenantTree"
+	NoCapacity    Reason = "NoCapacity"
+	// ClassNotReady lasts from a class's creation until pods on its resource name are being gated.
+	ClassNotReady Reason = "ClassNotReady"
+	// TooManyOrders refuses a device in a namespace that has too many Pending ones.
+	TooManyOrders Reason = "TooManyOrders"
+	// InvalidRequest is for what could not work in any cluster.
+	InvalidRequest Reason = "InvalidRequest"
+)
+
+// More reasons why a start is refused or waits.
+const (
+	DeviceNotFound  Reason = "DeviceNotFound"
+	DeviceInUse     Reason = "DeviceInUse"
+	NoFit           Reason = "NoFit"
+	NodeUnavailable Reason = "NodeUnavailable"
+	Reclaiming      Reason = "Reclaiming"
+	WindowClosed    Reason = "WindowClosed"
+	// NotPermitted is for a resource name that KubeVirt's permittedHostDevices leaves out.
+	NotPermitted Reason = "NotPermitted"
+	// AtQuotaGate is for a pod that has its GPUs and its node, and still has Application Aware Quota's gate.
+	AtQuotaGate Reason = "AtQuotaGate"
+	// NotAligned is for a pod that kubelet rejected under its Topology Manager or CPU Manager policy.
+	NotAligned Reason = "NotAligned"
+)
+
+// NotMigratable is why the migration of a VM with a class's GPUs is refused, or made to fail.
+const NotMigratable Reason = "NotMigratable"
+
+// Reclaimed is why a preemptible VM is evicted, unless the reason is WindowClosed.
+const Reclaimed Reason = "Reclaimed"

@@ -1,0 +1,56 @@
+package scheduler
+
+import (
+	"github.com/gpuberth/gpuberth/model/internal/lists"
+	"github.com/gpuberth/gpuberth/model/internal/placement"
+	"github.com/gpuberth/gpuberth/model/internal/quota"
+	"github.com/gpuberth/gpuberth/model/internal/refusal"
+	"github.com/gpuberth/gpuberth/model/internal/state"
+	"github.com/gpuberth/gpuberth/model/internal/wake"
+)
+
+// Order says where a tenant's Pending device binds, once quota has let it in. A Blocked has no Refusal:
+// that is placement.NoCapacity, which can take a visit to every node.
+func Order(v *state.View, d *state.Device) (*state.Node, *refusal.Blocked) {
+	s := &placement.Search{View: v, Request: &placement.Request{Devices: []*state.Device{d}}}
+	colocated, _ := v.Colocated(d)
+	for _, other := range colocated {
+		if other.Target().Occupies() {
+			s.Prefer = append(s.Prefer, other.Target().Node)
+		}
+	}
+	if n, _ := find(s, nil); n != nil {
+		return n, nil
+	}
+	return nil, s.WaitForUnits().On(quota.LimitKeys(v, d.Key.Namespace)...).On(quota.UsageKeys(v, d.Key.Namespace)...)
+}
+
+// MoveGroup returns the search for an idle device, with the idle ones that share its node and some VM. They move together.
+func MoveGroup(v *state.View, d *state.Device) *placement.Search {
+	colocated, vms := v.Colocated(d)
+	s := &placement.Search{View: v, Request: &placement.Request{}}
+	s.Devices = lists.Where(colocated, func(other *state.Device) bool {
+		at := other.Target()
+		return other.Class != nil && !other.Leaving() && at.Counted() && !at.Attached() && at.Node == d.Observed.Node
+	})
+	// Several VMs take turns with a device, and may have no node in common.
+	if len(vms) == 1 {
+		s.Tolerations, s.Filters = vms[0].Tolerations, []placement.Filter{runsStopped(v, vms[0], d.Observed.Node)}
+	}
+	return s
+}
+
+// Move returns the best node that takes a whole MoveGroup. Its devices count already, so budgets are not asked.
+func Move(group *placement.Search) (*state.Node, *refusal.Blocked) {
+	n, diagnosis := find(group, nil)
+	if n != nil {
+		return n, nil
+	}
+	blocked := diagnosis.NoFit()
+	if blocked != nil {
+		blocked.On(wake.Key{Kind: wake.Volumes})
+	} else {
+		blocked = refusal.Block(placement.NoCapacity(group.View, group.Request))
+	}
+	return nil, blocked.Or(group.WaitForUnits())
+}

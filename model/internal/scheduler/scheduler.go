@@ -1,0 +1,65 @@
+// Package scheduler puts quota, placement and preemption together, and says where a start, an order or a move goes.
+package scheduler
+
+import (
+	"slices"
+	"time"
+
+	"github.com/gpuberth/gpuberth/model/internal/placement"
+	"github.com/gpuberth/gpuberth/model/internal/preemption"
+	"github.com/gpuberth/gpuberth/model/internal/quota"
+	"github.com/gpuberth/gpuberth/model/internal/refusal"
+	"github.com/gpuberth/gpuberth/model/internal/state"
+)
+
+// Outcome is the answer to a start. With neither a Node nor Blocked, the pod needs no GPUs.
+type Outcome struct {
+	Node    *state.Node
+	Verdict preemption.Verdict
+
+	Blocked *refusal.Blocked
+	// LacksRoom is true if only room is missing, so that an earmark could help.
+	LacksRoom bool
+}
+
+// Start says where a gated pod goes. It supposes that the pod, and those that it displaces, are on no node.
+func Start(v *state.View, r *placement.Request, now time.Time) Outcome {
+	v = v.Without(r.Pod).Without(Displaced(v, r)...)
+	if blocked := checkStart(v, r); blocked != nil {
+		return Outcome{Blocked: blocked}
+	}
+	if len(r.Devices)+len(r.Raw) == 0 {
+		return Outcome{}
+	}
+	var outcome Outcome
+	if r.Borrows() {
+		outcome.Node, outcome.Blocked = chooseToBorrow(v, r, now)
+	} else {
+		outcome = chooseGuaranteed(v, r, now)
+	}
+	if outcome.Blocked != nil && len(state.Uncounted(r.Devices))+len(r.Raw) > 0 {
+		outcome.Blocked.On(quota.LimitKeys(v, r.Pod.Key.Namespace)...)
+	}
+	return outcome
+}
+
+// find returns the best node for a search, or nil. podFit is nil for a request that has no pod.
+func find(s *placement.Search, podFit *placement.PodFit) (*state.Node, *placement.Diagnosis) {
+	diagnosis := &placement.Diagnosis{}
+	if n := s.Preferred(diagnosis); n != nil {
+		return n, diagnosis
+	}
+	return preemption.PickNode(s.View, s.Request, podFit, s.Ranked(diagnosis)), diagnosis
+}
+
+// findForPod is find, with the nodes that have rejected the pod's VM as the last resort.
+func findForPod(s *placement.Search, podFit *placement.PodFit) (*state.Node, *placement.Diagnosis) {
+	if vm := s.View.VMs.OfPod(s.Pod); vm != nil && len(vm.Avoids.Rejectors(s.Pod)) > 0 {
+		elsewhere := *s
+		elsewhere.Exclude = slices.Concat(s.Exclude, vm.Avoids.Rejectors(s.Pod))
+		if n, diagnosis := find(&elsewhere, podFit); n != nil {
+			return n, diagnosis
+		}
+	}
+	return find(s, podFit)
+}

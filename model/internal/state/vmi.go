@@ -1,0 +1,248 @@
+package state
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"github.com/gpuberth/gpuberth/internal/kubevirt"
+	"github.com/gpuberth/gpuberth/model/internal/annotation"
+	"github.com/gpuberth/gpuberth/model/internal/index"
+	"github.com/gpuberth/gpuberth/model/internal/ledger"
+	"github.com/gpuberth/gpuberth/model/internal/object"
+	"github.com/gpuberth/gpuberth/model/internal/write"
+)
+
+// VMI is a VirtualMachineInstance. Its entry is there for as long as a pod or a device refers to it, with or without the object.
+type VMI struct {
+	UID types.UID
+	VMIFacts
+	References []annotation.Reference
+
+	Pods    sets.Set[*Pod]
+	Devices sets.Set[*Device] // attached to it, or about to be
+	entries []ledger.Entry    // of its pods
+
+	Write write.Pending
+	// EndingSince is the earliest that it is known to have been deleted, final or gone.
+	EndingSince time.Time
+}
+
+// VMIFacts are what is read from the object. They are zero until it has been seen.
+type VMIFacts struct {
+	Key        object.Key
+	Exists     bool
+	CreatedAt  time.Time
+	Scheduled  bool
+	Final      bool
+	Deleting   bool
+	VM         types.UID
+	Disruption annotation.Disruption
+}
+
+// OlderVMI orders by age, oldest first.
+func OlderVMI(a, b *VMI) int {
+	return cmp.Or(a.CreatedAt.Compare(b.CreatedAt), object.CompareKeys(a.Key, b.Key))
+}
+
+// YoungerVMI is the reverse of OlderVMI.
+func YoungerVMI(a, b *VMI) int {
+	return OlderVMI(b, a)
+}
+
+// Live reports whether the VMI exists and has not ended.
+func (v *VMI) Live() bool {
+	return v.Exists && !v.Final
+}
+
+// Leaving reports whether the VMI has ended, or is on its way to.
+func (v *VMI) Leaving() bool {
+	return !v.Live() || v.Deleting || v.Write.Busy()
+}
+
+// Running reports whether the VMI is on a node, and staying there.
+func (v *VMI) Running() bool {
+	return !v.Leaving() && (v.Scheduled || v.HasPod(func(p *Pod) bool { return p.Object == nil }))
+}
+
+// Launched reports whether any of the VMI's pods may be using its devices. It is false of nil.
+func (v *VMI) Launched() bool {
+	return v != nil && v.HasPod((*Pod).Launched)
+}
+
+// HasPod reports whether any of the VMI's pods passes a test.
+func (v *VMI) HasPod(test func(*Pod) bool) bool {
+	for p := range v.Pods {
+		if test(p) {
+			return true
+		}
+	}
+	return false
+}
+
+// Preemptible reports whether the VMI was admitted as preemptible.
+func (v *VMI) Preemptible() bool {
+	return len(v.References) > 0 && v.References[0].Preemptible
+}
+
+// Borrows reports whether the VMI has borrowed devices. Only such a VMI is ever evicted. It is false of nil.
+func (v *VMI) Borrows() bool {
+	if v == nil {
+		return false
+	}
+	for d := range v.Devices {
+		if d.Observed.Borrowed || d.Target().Borrowed {
+			return true
+		}
+	}
+	return false
+}
+
+// Namespace is known from the VMI's devices even if its object has never been seen.
+func (v *VMI) Namespace() string {
+	for d := range v.Devices {
+		return d.Key.Namespace
+	}
+	return v.Key.Namespace
+}
+
+// Node returns where the VMI's devices are.
+func (v *VMI) Node() string {
+	for d := range v.Devices {
+		return cmp.Or(d.Target().Node, d.Observed.Node)
+	}
+	return ""
+}
+
+// Owns reports whether a template device of this name belongs to the VMI or its VM.
+// A preemptible VMI leaves its VM's hold alone.
+func (v *VMI) Owns(d *Device) bool {
+	return d.Owner.UID == v.UID || v.VM != "" && d.Owner.UID == v.VM && !v.Preemptible()
+}
+
+// DeviceKey returns the key of the GPUDevice that a reference names.
+func (v *VMI) DeviceKey(ref annotation.Reference) object.Key {
+	return object.Key{Namespace: v.Key.Namespace, Name: ref.Device}
+}
+
+// Group returns the key of the VMI's disruption group. Its name is "" if there is none.
+func (v *VMI) Group() object.Key {
+	return object.Key{Namespace: v.Key.Namespace, Name: v.Disruption.Group}
+}
+
+// Subject is where a user would look for events: the VM, or else the VMI.
+func (v *VMI) Subject() corev1.ObjectReference {
+	if v.VM != "" {
+		return object.Reference(virtv1.VirtualMachineGroupVersionKind, v.Key, v.VM)
+	}
+	return object.Reference(virtv1.VirtualMachineInstanceGroupVersionKind, v.Key, v.UID)
+}
+
+// NoteEnding brings EndingSince forward to a time.
+func (v *VMI) NoteEnding(at time.Time) {
+	if v.EndingSince.IsZero() || at.Before(v.EndingSince) {
+		v.EndingSince = at
+	}
+}
+
+// VMIs are all the VMIs. Only ByUID has those whose objects do not exist.
+type VMIs struct {
+	ByUID   map[types.UID]*VMI
+	ByKey   map[object.Key]*VMI
+	InGroup index.Index[object.Key, *VMI]
+	naming  index.Index[object.Key, *VMI] // by the GPUDevices that they name
+}
+
+func newVMIs() VMIs {
+	return VMIs{
+		ByUID: map[types.UID]*VMI{}, ByKey: map[object.Key]*VMI{},
+		InGroup: index.Index[object.Key, *VMI]{}, naming: index.Index[object.Key, *VMI]{},
+	}
+}
+
+// Wanting returns the VMIs that name a device, or whose template device it may be.
+func (vs *VMIs) Wanting(d *Device) []*VMI {
+	if !d.Template {
+		return vs.naming[d.Key].UnsortedList()
+	}
+	if v := vs.ByKey[d.OwnerKey()]; v != nil && v.Owns(d) {
+		return []*VMI{v}
+	}
+	return nil
+}
+
+func (vs *VMIs) entry(uid types.UID) *VMI {
+	if vs.ByUID[uid] == nil {
+		vs.ByUID[uid] = &VMI{UID: uid, Pods: sets.Set[*Pod]{}, Devices: sets.Set[*Device]{}}
+	}
+	return vs.ByUID[uid]
+}
+
+func (vs *VMIs) prune(v *VMI) {
+	if !v.Exists && len(v.Pods) == 0 && len(v.Devices) == 0 {
+		delete(vs.ByUID, v.UID)
+	}
+}
+
+func (vs *VMIs) file(v *VMI) {
+	vs.ByKey[v.Key] = v
+	if v.Disruption.Group != "" {
+		vs.InGroup.Add(v.Group(), v)
+	}
+	for _, ref := range v.References {
+		if ref.Device != "" {
+			vs.naming.Add(v.DeviceKey(ref), v)
+		}
+	}
+}
+
+func (vs *VMIs) unfile(v *VMI) {
+	delete(vs.ByKey, v.Key)
+	vs.InGroup.Remove(v.Group(), v)
+	for _, ref := range v.References {
+		vs.naming.Remove(v.DeviceKey(ref), v)
+	}
+}
+
+func (s *State) setVMI(key object.Key, obj *virtv1.VirtualMachineInstance) {
+	if old := s.VMIs.ByKey[key]; old != nil && (obj == nil || obj.UID != old.UID) {
+		s.vmiChanged(old)
+		s.VMIs.unfile(old)
+		old.Write.Settle()
+		old.Exists, old.References = false, nil
+		s.VMIs.prune(old)
+	}
+	if obj == nil {
+		return
+	}
+	v, refs := s.VMIs.entry(obj.UID), annotation.References(obj.Annotations)
+	facts := VMIFacts{
+		Key: key, Exists: true, CreatedAt: obj.CreationTimestamp.Time,
+		Scheduled: obj.IsScheduled() || obj.IsRunning(), Final: obj.IsFinal(), Deleting: obj.DeletionTimestamp != nil,
+		VM: kubevirt.VMOf(obj), Disruption: annotation.Read(obj.Annotations).Disruption,
+	}
+	if facts == v.VMIFacts && slices.Equal(refs, v.References) {
+		return
+	}
+	if facts.Deleting {
+		v.Write.Settle()
+		v.NoteEnding(obj.DeletionTimestamp.Time)
+	}
+	s.VMIs.unfile(v)
+	v.VMIFacts, v.References = facts, refs
+	s.VMIs.file(v)
+	s.vmiChanged(v)
+}
+
+// vmiChanged also counts the loans on the VMI's nodes again, as a lender stops lending when its pod is launched.
+func (s *State) vmiChanged(v *VMI) {
+	for d := range v.Devices {
+		s.bookSharedQuota(d.Target().Node)
+	}
+	s.report(VMIChanged{v, v.References})
+}
