@@ -1,6 +1,6 @@
 // Package naming owns every name that gpuberth derives or stores on an object:
 // resource names, environment variables, template devices, sockets, labels,
-// annotations and the scheduling gate. It imports nothing from this module.
+// annotations, the scheduling gate and the chart's objects. It imports nothing from this module.
 package naming
 
 import (
@@ -62,6 +62,8 @@ const (
 	PermittedAnnotation = Group + "/permitted-host-devices"
 	// MovingAnnotation is on a device from just before it moves to another node until it has.
 	MovingAnnotation = Group + "/moving"
+	// EvictedAnnotation marks, as "true", an event that tells of an eviction.
+	EvictedAnnotation = Group + "/evicted"
 	// LeaderAnnotation is written by a new leader to make its predecessor's late writes fail.
 	LeaderAnnotation = Group + "/leader"
 )

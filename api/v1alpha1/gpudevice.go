@@ -31,6 +31,9 @@ const (
 	ConditionNodeAvailable = "NodeAvailable"
 )
 
+// ReasonNoNodes is why a class is not Ready while no usable node offers its units.
+const ReasonNoNodes = "NoNodes"
+
 // GPUDevice is a count of units of one class on one node. kubelet picks the physical units when a pod starts.
 //
 // +kubebuilder:object:root=true

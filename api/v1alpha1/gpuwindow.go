@@ -8,6 +8,14 @@ import (
 // ConditionOpen says whether a window is open, and until when.
 const ConditionOpen = "Open"
 
+// The reasons of that condition.
+const (
+	ReasonOpen   = "Open"
+	ReasonClosed = "Closed"
+	// ReasonInvalid is for a window whose schedule the binder cannot read.
+	ReasonInvalid = "Invalid"
+)
+
 // GPUWindow gives the hours in which preemptible VMs may use some nodes.
 //
 // +kubebuilder:object:root=true

@@ -70,9 +70,7 @@ func (l *Leader) Start(ctx context.Context) error {
 		for _, action := range plan.Actions {
 			writer.queue.Add(action)
 		}
-		for _, warning := range plan.Warnings {
-			recorder.Event(&warning.Subject, corev1.EventTypeWarning, string(warning.Reason), warning.Message)
-		}
+		recordWarnings(recorder, plan.Warnings, plan.Actions)
 		// Work that yields nothing gets the lock half of the time, or the watches would fall behind it.
 		if len(plan.Actions) == 0 && plan.Wake.Equal(now) {
 			time.Sleep(time.Since(now))

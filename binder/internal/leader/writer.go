@@ -19,6 +19,7 @@ import (
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/binder/internal/metrics"
 	"github.com/gpuberth/gpuberth/binder/internal/state"
+	"github.com/gpuberth/gpuberth/internal/message"
 	"github.com/gpuberth/gpuberth/model"
 	"github.com/gpuberth/gpuberth/naming"
 )
@@ -87,7 +88,7 @@ func (w *writer) try(ctx context.Context, action *model.Action) {
 		logger.Error(err, "Cannot write")
 		metrics.WriteFailures.WithLabelValues(kind).Inc()
 		if w.queue.NumRequeues(action) >= quietFailures {
-			w.recorder.Eventf(&action.Subject, corev1.EventTypeWarning, "WriteFailed", "the binder cannot write the %s %s, and keeps trying: %v", kind, obj.GetName(), err)
+			w.recorder.Eventf(&action.Subject, corev1.EventTypeWarning, message.WriteFailed, "the binder cannot write the %s %s, and keeps trying: %v", kind, obj.GetName(), err)
 		}
 		w.queue.AddRateLimited(action)
 	}

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"strconv"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -24,6 +23,7 @@ import (
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/binder/internal/metrics"
 	"github.com/gpuberth/gpuberth/binder/internal/state"
+	"github.com/gpuberth/gpuberth/internal/message"
 	"github.com/gpuberth/gpuberth/model"
 	"github.com/gpuberth/gpuberth/naming"
 )
@@ -37,8 +37,6 @@ const (
 
 // Catching up would not mend these, or they only warn of a wait.
 var noSecondChance = []model.Reason{model.InvalidRequest, model.TooManyOrders, model.NoCapacity}
-
-const remainingBudget = "RemainingBudget"
 
 type webhooks struct {
 	state        *state.State
@@ -63,7 +61,7 @@ func serve[T any, P interface {
 		select {
 		case <-synced:
 		case <-ctx.Done():
-			return admission.Errored(http.StatusServiceUnavailable, errors.New("the binder is starting; try again"))
+			return admission.Errored(http.StatusServiceUnavailable, message.ErrStarting)
 		}
 		// Field names are case-sensitive, as they are to the API server.
 		obj := P(new(T))
@@ -88,7 +86,11 @@ func deny(req *admission.Request, refusal *model.Refusal) admission.Response {
 	if !ptr.Deref(req.DryRun, false) {
 		metrics.Refusals.WithLabelValues(req.Resource.Resource, string(refusal.Reason)).Inc()
 	}
-	return admission.Denied(refusal.String())
+	return admission.Denied(answer(refusal, false))
+}
+
+func answer(refusal *model.Refusal, pending bool) string {
+	return message.Answer{Reason: string(refusal.Reason), Message: refusal.Message, Pending: pending}.String()
 }
 
 // mutate patches only what the model changed, so fields that our types do not know survive.
@@ -132,7 +134,7 @@ func (w webhooks) finalizer(ctx context.Context, req *admission.Request, obj *me
 
 func (w webhooks) vm(ctx context.Context, _ *admission.Request, obj *virtv1.VirtualMachine) admission.Response {
 	if refusal := w.ask(ctx, func(s *model.Snapshot) *model.Refusal { return s.CheckVM(obj) }); refusal != nil {
-		return admission.Allowed("").WithWarnings(refusal.String())
+		return admission.Allowed("").WithWarnings(answer(refusal, false))
 	}
 	return admission.Allowed("")
 }
@@ -150,17 +152,13 @@ func (w webhooks) device(ctx context.Context, req *admission.Request, obj *v1alp
 	case !admitted:
 		response = deny(req, refusal)
 	case refusal != nil:
-		response = response.WithWarnings("the device will wait as Pending: " + refusal.String())
+		response = response.WithWarnings(answer(refusal, true))
 	}
 	// A tenant cannot read the budgets above its own.
-	if ptr.Deref(req.DryRun, false) && obj.Annotations[naming.AskAnnotation] == remainingBudget {
-		answer := "unlimited"
+	if ptr.Deref(req.DryRun, false) && obj.Annotations[naming.AskAnnotation] == message.AskBudget {
 		w.state.Read(func(s *model.Snapshot) {
-			if remaining, limited := s.RemainingBudget(obj.Namespace, obj.Spec.ClassName); limited {
-				answer = strconv.FormatInt(remaining, 10)
-			}
+			response = response.WithWarnings(message.BudgetAnswer(s.RemainingBudget(obj.Namespace, obj.Spec.ClassName)).String())
 		})
-		response = response.WithWarnings(remainingBudget + ": " + answer)
 	}
 	return response
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/internal/cli/display"
 	"github.com/gpuberth/gpuberth/internal/cli/live"
+	"github.com/gpuberth/gpuberth/internal/message"
 	"github.com/gpuberth/gpuberth/model"
 )
 
@@ -32,10 +33,10 @@ func (e *exam) checkClasses() {
 		object, conditions := "gpuclass/"+class.Name, class.Status.Conditions
 		conflict := meta.FindStatusCondition(conditions, v1alpha1.ConditionConflict)
 		if conflict != nil {
-			e.findSaid(Warning, conflict.Reason, object, conflict.Message)
+			e.findAdvised(Warning, conflict.Reason, object, conflict.Message)
 		}
 		if permitted := meta.FindStatusCondition(conditions, v1alpha1.ConditionPermitted); permitted != nil && permitted.Status == metav1.ConditionFalse {
-			e.findSaid(Error, permitted.Reason, object, permitted.Message)
+			e.findAdvised(Error, permitted.Reason, object, permitted.Message)
 		}
 		switch ready := meta.FindStatusCondition(conditions, v1alpha1.ConditionReady); {
 		case class.DeletionTimestamp != nil:
@@ -44,8 +45,8 @@ func (e *exam) checkClasses() {
 			e.matchesNothing(class, sets.List(present.Delete("")))
 		case ready == nil || ready.Status == metav1.ConditionTrue:
 		case ready.Reason == string(model.ClassNotReady):
-			e.findSaid(Error, ready.Reason, object, ready.Message)
-		case ready.Reason == "NoNodes":
+			e.findAdvised(Error, ready.Reason, object, ready.Message)
+		case ready.Reason == v1alpha1.ReasonNoNodes:
 			e.find(Warning, ready.Reason, object, "it has units, and no node that is ready, schedulable and tolerated offers one",
 				"`kubectl gpuberth nodes` says what keeps each unit back; for a taint, add it to the class's tolerations")
 		}
@@ -53,9 +54,9 @@ func (e *exam) checkClasses() {
 	}
 }
 
-// findSaid passes on a message of the binder's, which has the cause and then the way out.
-func (e *exam) findSaid(severity Severity, reason, object, said string) {
-	cause, mend, _ := strings.Cut(said, "; ")
+// findAdvised passes on a message of the binder's, which has the cause and then the way out.
+func (e *exam) findAdvised(severity Severity, reason, object, advice string) {
+	cause, mend := message.SplitAdvice(advice)
 	e.find(severity, reason, object, cause, cmp.Or(mend, "do as that says"))
 }
 
@@ -69,14 +70,14 @@ func (e *exam) offered(class *v1alpha1.GPUClass) bool {
 }
 
 func (e *exam) matchesNothing(class *v1alpha1.GPUClass, present []string) {
-	message := fmt.Sprintf("it has no match, and no node that it selects has %s from another device plugin", class.Resource())
+	text := fmt.Sprintf("it has no match, and no node that it selects has %s from another device plugin", class.Resource())
 	if match := class.Spec.Match; match != nil {
-		message = fmt.Sprintf("no node that it selects has a unit of mode %s that is %s", class.Spec.Mode, strings.Join(slices.Concat(match.PCIIDs, match.Profiles), " or "))
+		text = fmt.Sprintf("no node that it selects has a unit of mode %s that is %s", class.Spec.Mode, strings.Join(slices.Concat(match.PCIIDs, match.Profiles), " or "))
 	}
 	if len(present) > 0 {
-		message += "; the nodes have " + display.Some(present)
+		text += "; the nodes have " + display.Some(present)
 	}
-	e.find(Warning, "MatchesNothing", "gpuclass/"+class.Name, message, "correct its mode, match or nodeSelector, or delete it")
+	e.find(Warning, "MatchesNothing", "gpuclass/"+class.Name, text, "correct its mode, match or nodeSelector, or delete it")
 }
 
 // checkRawUse finds a class whose resource name lets tenants have what a budget or a grant is meant to withhold.
@@ -102,10 +103,10 @@ func (e *exam) checkRawUse(class *v1alpha1.GPUClass) {
 	if needsGrant {
 		terms = "the grant that it needs, and any budget"
 	}
-	message := fmt.Sprintf("its rawUse is Allow, so a VM or pod that asks for %s gets round %s", class.Resource(), terms)
+	text := fmt.Sprintf("its rawUse is Allow, so a VM or pod that asks for %s gets round %s", class.Resource(), terms)
 	if len(using) > 0 {
-		message += "; such pods now have " + display.Some(using)
+		text += "; such pods now have " + display.Some(using)
 	}
-	e.find(Warning, "RawUse", "gpuclass/"+class.Name, message, fmt.Sprintf(
+	e.find(Warning, "RawUse", "gpuclass/"+class.Name, text, fmt.Sprintf(
 		`kubectl patch gpuclass %s --type merge -p '{"spec": {"rawUse": "AsClass"}}'; running VMs go on, and count from their next start, and other pods on that name are then refused`, class.Name))
 }

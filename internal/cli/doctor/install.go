@@ -34,15 +34,15 @@ func (e *exam) checkInstallation(ctx context.Context) {
 	}
 	e.checkPolicies(ctx)
 	home, err := e.cluster.Home(ctx)
-	validating, validatingErr := live.Get[admissionv1.ValidatingWebhookConfiguration](ctx, e.cluster, "", live.WebhooksName)
+	validating, validatingErr := live.Get[admissionv1.ValidatingWebhookConfiguration](ctx, e.cluster, "", naming.Webhooks)
 	if !e.looked("the webhooks and the binder", cmp.Or(err, validatingErr)) {
 		return
 	}
 	if validating == nil {
-		e.find(Error, "WebhookMissing", "validatingwebhookconfiguration/"+live.WebhooksName, "it does not exist, so orders that break a budget are admitted, and wait", reinstall)
+		e.find(Error, "WebhookMissing", "validatingwebhookconfiguration/"+naming.Webhooks, "it does not exist, so orders that break a budget are admitted, and wait", reinstall)
 	}
 	if home == "" {
-		e.find(Error, "WebhookMissing", "mutatingwebhookconfiguration/"+live.WebhooksName, "it does not exist, so no VM is given a class's GPUs, and any pod can take held ones", reinstall)
+		e.find(Error, "WebhookMissing", "mutatingwebhookconfiguration/"+naming.Webhooks, "it does not exist, so no VM is given a class's GPUs, and any pod can take held ones", reinstall)
 		return
 	}
 	e.checkWebhooks(ctx, home, validating != nil)
@@ -57,7 +57,7 @@ func (e *exam) checkPolicies(ctx context.Context) {
 		return
 	}
 	var missing []string
-	for _, name := range []string{"gpuberth-agent", "gpuberth-devices", "gpuberth-pods", "gpuberth-vmis"} {
+	for _, name := range naming.Policies() {
 		if !slices.ContainsFunc(policies, func(p *admissionv1.ValidatingAdmissionPolicy) bool { return p.Name == name }) ||
 			!slices.ContainsFunc(bindings, func(b *admissionv1.ValidatingAdmissionPolicyBinding) bool {
 				return b.Spec.PolicyName == name && slices.Contains(b.Spec.ValidationActions, admissionv1.Deny)
@@ -90,28 +90,28 @@ func (e *exam) checkWebhooks(ctx context.Context, home string, validating bool) 
 	if len(e.kubeVirts) > 0 {
 		verdict, _ := e.cluster.TryStart(ctx, metav1.ObjectMeta{Namespace: e.namespace, Name: probeName},
 			virtv1.Devices{GPUs: []virtv1.GPU{{Name: "gpu", DeviceName: naming.ClassPrefix + probeName}}})
-		if !probe("mutatingwebhookconfiguration/"+live.WebhooksName, verdict) {
+		if !probe("mutatingwebhookconfiguration/"+naming.Webhooks, verdict) {
 			return
 		}
 	}
 	if validating && len(e.unserved) == 0 {
-		probe("validatingwebhookconfiguration/"+live.WebhooksName, e.cluster.TryOrder(ctx, e.namespace, probeName, 1))
+		probe("validatingwebhookconfiguration/"+naming.Webhooks, e.cluster.TryOrder(ctx, e.namespace, probeName, 1))
 	}
 }
 
 // checkBinder judges by the lease. The Deployment may be absent, as when the binder runs outside the cluster.
 func (e *exam) checkBinder(ctx context.Context, home string) {
 	logs := fmt.Sprintf("see `kubectl -n %s describe pods -l app.kubernetes.io/component=binder` and those pods' logs", home)
-	lease, err := live.Get[coordinationv1.Lease](ctx, e.cluster, home, live.BinderName)
+	lease, err := live.Get[coordinationv1.Lease](ctx, e.cluster, home, naming.Binder)
 	if e.looked("the binder's lease", err) && !held(lease) {
-		e.find(Error, "NoLeader", "lease/"+live.BinderName, "no binder holds the lease, so no waiting VM starts and no device is bound or freed", logs)
+		e.find(Error, "NoLeader", "lease/"+naming.Binder, "no binder holds the lease, so no waiting VM starts and no device is bound or freed", logs)
 	}
-	deployment, err := live.Get[appsv1.Deployment](ctx, e.cluster, home, live.BinderName)
+	deployment, err := live.Get[appsv1.Deployment](ctx, e.cluster, home, naming.Binder)
 	if !e.looked("the binder's Deployment", err) || deployment == nil {
 		return
 	}
 	if ready, wanted := deployment.Status.ReadyReplicas, ptr.Deref(deployment.Spec.Replicas, 1); ready < wanted {
-		e.find(Warning, "BinderNotReady", "deployment/"+live.BinderName, fmt.Sprintf("%d of %d replicas are ready", ready, wanted), logs)
+		e.find(Warning, "BinderNotReady", "deployment/"+naming.Binder, fmt.Sprintf("%d of %d replicas are ready", ready, wanted), logs)
 	}
 }
 

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -13,6 +12,7 @@ import (
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/internal/cli/display"
 	"github.com/gpuberth/gpuberth/internal/cli/live"
+	"github.com/gpuberth/gpuberth/internal/message"
 )
 
 func (e *exam) checkLayouts() {
@@ -50,7 +50,7 @@ func (e *exam) checkCards(inventory *v1alpha1.GPUNode) {
 		if !troubled {
 			continue
 		}
-		cause, mend, _ := strings.Cut(card.Message, "; ")
+		cause, mend := message.SplitAdvice(card.Message)
 		e.find(severity, "Layout"+string(card.State), "gpunode/"+inventory.Name,
 			fmt.Sprintf("%s is to be %s, by gpulayout/%s: %s: %s", card.Address, card.Wanted, card.Layout, card.Reason, cause), cmp.Or(mend, "correct the layout"))
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -16,11 +15,13 @@ import (
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/internal/cli/display"
 	"github.com/gpuberth/gpuberth/internal/cli/live"
+	"github.com/gpuberth/gpuberth/internal/message"
+	"github.com/gpuberth/gpuberth/naming"
 )
 
 // checkAgents looks for the nodes whose GPUs nobody reports. Without the DaemonSet, only checkOffers can tell.
 func (e *exam) checkAgents(ctx context.Context, home string) {
-	agents, err := live.Get[appsv1.DaemonSet](ctx, e.cluster, home, live.AgentName)
+	agents, err := live.Get[appsv1.DaemonSet](ctx, e.cluster, home, naming.Agent)
 	if !e.looked("the agents' DaemonSet", err) || agents == nil {
 		return
 	}
@@ -39,11 +40,11 @@ func (e *exam) checkAgents(ctx context.Context, home string) {
 	}
 	without := slices.DeleteFunc(sets.List(expected.Difference(ready)), func(name string) bool { return e.nodes[name] == nil || !live.Ready(e.nodes[name]) })
 	mend := fmt.Sprintf("see `kubectl -n %s describe daemonset %s` and its pods; the agent is privileged, which Pod Security admission must allow there, "+
-		"and the chart's agent.nodeSelector and agent.tolerations must let it onto each GPU node", home, live.AgentName)
+		"and the chart's agent.nodeSelector and agent.tolerations must let it onto each GPU node", home, naming.Agent)
 	if len(without) > 0 {
-		e.find(Error, "NoAgent", "daemonset/"+live.AgentName, "no agent is ready on "+display.Some(without)+", so no GPU there is offered", mend)
+		e.find(Error, "NoAgent", "daemonset/"+naming.Agent, "no agent is ready on "+display.Some(without)+", so no GPU there is offered", mend)
 	} else if len(expected) == 0 {
-		e.find(Error, "NoAgent", "daemonset/"+live.AgentName, "it has no pod on any node", mend)
+		e.find(Error, "NoAgent", "daemonset/"+naming.Agent, "it has no pod on any node", mend)
 	}
 }
 
@@ -75,7 +76,7 @@ func (e *exam) checkUnits(inventory *v1alpha1.GPUNode) {
 	byReason := map[string][]v1alpha1.Unit{}
 	for _, u := range inventory.Status.Units {
 		// A unit that an earlier plugin's VM still has joins its class by itself.
-		if !u.Healthy && !live.Inactive(&u) && !live.Cordoned(inventory, &u) && u.Reason != "InUseElsewhere" && !live.Unfinished(inventory, &u) {
+		if !u.Healthy && !live.Inactive(&u) && !live.Cordoned(inventory, &u) && u.Reason != v1alpha1.ReasonInUseElsewhere && !live.Unfinished(inventory, &u) {
 			byReason[u.Reason] = append(byReason[u.Reason], u)
 		}
 	}
@@ -88,16 +89,16 @@ func (e *exam) checkUnits(inventory *v1alpha1.GPUNode) {
 			}
 			others = append(others, u.ID)
 		}
-		cause, mend, _ := strings.Cut(first.Message, "; ")
-		message := fmt.Sprintf("%s (%s): %s", first.ID, cmp.Or(first.Profile, first.Model, first.PCIID), cause)
+		cause, mend := message.SplitAdvice(first.Message)
+		text := fmt.Sprintf("%s (%s): %s", first.ID, cmp.Or(first.Profile, first.Model, first.PCIID), cause)
 		if len(others) > 1 {
-			message += "; likewise " + display.Some(others[1:])
+			text += "; likewise " + display.Some(others[1:])
 		}
 		mend = cmp.Or(mend, "do as that says")
-		if severity == Warning || reason == "HostDriver" {
+		if severity == Warning || reason == v1alpha1.ReasonHostDriver {
 			mend += fmt.Sprintf("; or if it is not meant for VMs, say so with `kubectl gpuberth cordon %s %s`", inventory.Name, first.ID)
 		}
-		e.find(severity, reason, "gpunode/"+inventory.Name, message, mend)
+		e.find(severity, reason, "gpunode/"+inventory.Name, text, mend)
 	}
 }
 

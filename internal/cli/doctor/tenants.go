@@ -33,7 +33,7 @@ func (e *exam) checkTenants() {
 			refusal := e.CheckOrder(namespace.Name, class.Name, 1)
 			if refusal != nil && refusal.Reason == model.RawQuota && !told.Has([2]string{refusal.Namespace, class.Name}) {
 				told.Insert([2]string{refusal.Namespace, class.Name})
-				e.findSaid(Warning, string(refusal.Reason), "namespace/"+refusal.Namespace, "class "+class.Name+" cannot be ordered there or below: "+refusal.Message)
+				e.findAdvised(Warning, string(refusal.Reason), "namespace/"+refusal.Namespace, "class "+class.Name+" cannot be ordered there or below: "+refusal.Message)
 			}
 		}
 	}

@@ -17,7 +17,7 @@ func (e *exam) checkWindows() {
 	nodes := slices.Collect(maps.Values(e.nodes))
 	for _, w := range e.windows {
 		object := "gpuwindow/" + w.Name
-		if open := meta.FindStatusCondition(w.Status.Conditions, v1alpha1.ConditionOpen); open != nil && open.Reason == "Invalid" {
+		if open := meta.FindStatusCondition(w.Status.Conditions, v1alpha1.ConditionOpen); open != nil && open.Reason == v1alpha1.ReasonInvalid {
 			e.find(Error, "WindowInvalid", object, "it never opens, and evicts nobody: "+open.Message, "correct its hours, days or timeZone")
 		}
 		if !slices.ContainsFunc(nodes, func(node *corev1.Node) bool { return live.Selects(w.Spec.NodeSelector, node) }) {

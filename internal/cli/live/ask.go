@@ -2,9 +2,8 @@ package live
 
 import (
 	"context"
-	"regexp"
-	"strconv"
 
+	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -13,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/internal/message"
 	"github.com/gpuberth/gpuberth/model"
 	"github.com/gpuberth/gpuberth/naming"
 )
@@ -20,24 +20,19 @@ import (
 // BinderUnavailable is the reason for what is refused, or cannot be known, because the binder's webhooks do not answer.
 const BinderUnavailable model.Reason = "BinderUnavailable"
 
-// remainingBudget is what a dry-run order asks for, and heads the warning that answers it.
-const remainingBudget = "RemainingBudget"
-
-var (
-	denied      = regexp.MustCompile(`(?s)admission webhook "[^"]*\.gpuberth\.io" denied the request: ([A-Z][A-Za-z]+): (.*)`)
-	unreachable = regexp.MustCompile(`(?s)failed calling webhook "[^"]*\.gpuberth\.io": (.*)|"[^"]*\.gpuberth\.io" denied the request: (the binder is starting)`)
-	warned      = regexp.MustCompile(`(?s)^(the device will wait as Pending: )?([A-Z][A-Za-z]+): (.*)`)
-)
-
 // RefusalIn returns the binder's part of an API error's text, or nil if it has none.
 func RefusalIn(text string) *model.Refusal {
-	if m := denied.FindStringSubmatch(text); m != nil {
-		return &model.Refusal{Reason: model.Reason(m[1]), Message: m[2]}
+	if answer, ok := message.ReadDenial(text); ok {
+		return refusalOf(answer)
 	}
-	if m := unreachable.FindStringSubmatch(text); m != nil {
-		return &model.Refusal{Reason: BinderUnavailable, Message: "the API server cannot reach gpuberth's binder: " + m[1] + m[2]}
+	if cause, ok := message.ReadOutage(text); ok {
+		return &model.Refusal{Reason: BinderUnavailable, Message: "the API server cannot reach gpuberth's binder: " + cause}
 	}
 	return nil
+}
+
+func refusalOf(answer message.Answer) *model.Refusal {
+	return &model.Refusal{Reason: model.Reason(answer.Reason), Message: answer.Message}
 }
 
 // Verdict is the answer to a dry run. Tenants cannot read their ancestors' budgets, or anyone
@@ -62,7 +57,7 @@ func (v Verdict) Is(reason model.Reason) bool {
 // TryOrder asks what would become of a new GPUDevice.
 func (c *Cluster) TryOrder(ctx context.Context, namespace, class string, count int32) Verdict {
 	order := &v1alpha1.GPUDevice{
-		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, GenerateName: "dry-run-", Annotations: map[string]string{naming.AskAnnotation: remainingBudget}},
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, GenerateName: "dry-run-", Annotations: map[string]string{naming.AskAnnotation: message.AskBudget}},
 		Spec:       v1alpha1.GPUDeviceSpec{ClassName: class, Count: &count},
 	}
 	return try(ctx, func(ctx context.Context) error { return c.Create(ctx, order, client.DryRunAll) })
@@ -86,21 +81,27 @@ func (c *Cluster) TryVM(ctx context.Context, vm *virtv1.VirtualMachine) Verdict 
 	})
 }
 
+// MayCreate reports whether the user has the right to create a resource in a namespace, or that cannot be found out.
+func (c *Cluster) MayCreate(ctx context.Context, namespace, group, resource string) bool {
+	review := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{
+		ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: "create", Namespace: namespace, Group: group, Resource: resource},
+	}}
+	return c.Create(ctx, review) != nil || review.Status.Allowed
+}
+
 func try(ctx context.Context, request func(context.Context) error) (v Verdict) {
 	var warnings []string
 	err := request(context.WithValue(ctx, warningCollector{}, &warnings))
 	for _, warning := range warnings {
-		switch m := warned.FindStringSubmatch(warning); {
-		case m == nil:
-		case m[2] == remainingBudget:
-			units, err := strconv.ParseInt(m[3], 10, 64)
-			if v.Budgeted = true; err == nil {
-				v.Remaining = &units
-			}
-		case m[1] != "":
-			v.Refusal = &model.Refusal{Reason: model.Reason(m[2]), Message: m[3]}
+		answer, ok := message.ReadWarning(warning)
+		switch units, isBudget := answer.Budget(); {
+		case !ok:
+		case isBudget:
+			v.Budgeted, v.Remaining = true, units
+		case answer.Pending:
+			v.Refusal = refusalOf(answer)
 		default:
-			v.Warnings = append(v.Warnings, &model.Refusal{Reason: model.Reason(m[2]), Message: m[3]})
+			v.Warnings = append(v.Warnings, refusalOf(answer))
 		}
 	}
 	if err != nil {

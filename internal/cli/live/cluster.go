@@ -1,6 +1,6 @@
 // Package live owns the plugin's conversation with a cluster: reading objects, putting dry runs to
 // the binder, and finding out how the binder is set up. It also has the judgements of nodes and units
-// that several verbs share. It imports api, naming, model and internal/modelflags from this module.
+// that several verbs share. It imports api, naming, model, internal/message and internal/modelflags from this module.
 package live
 
 import (
@@ -9,6 +9,7 @@ import (
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -38,7 +39,7 @@ type Cluster struct {
 func Connect(config *rest.Config) (*Cluster, error) {
 	scheme := runtime.NewScheme()
 	kinds := runtime.NewSchemeBuilder(corev1.AddToScheme, appsv1.AddToScheme, admissionv1.AddToScheme, coordinationv1.AddToScheme,
-		storagev1.AddToScheme, virtv1.AddToScheme, instancetypev1.AddToScheme, v1alpha1.AddToScheme)
+		authorizationv1.AddToScheme, storagev1.AddToScheme, virtv1.AddToScheme, instancetypev1.AddToScheme, v1alpha1.AddToScheme)
 	if err := kinds.AddToScheme(scheme); err != nil {
 		return nil, fmt.Errorf("registering kinds: %w", err)
 	}

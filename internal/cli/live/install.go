@@ -10,19 +10,12 @@ import (
 
 	"github.com/gpuberth/gpuberth/internal/modelflags"
 	"github.com/gpuberth/gpuberth/model"
-)
-
-// The names that the chart fixes.
-const (
-	// BinderName is the Deployment's and the Lease's.
-	BinderName   = "gpuberth-binder"
-	AgentName    = "gpuberth-agent"
-	WebhooksName = "gpuberth"
+	"github.com/gpuberth/gpuberth/naming"
 )
 
 // Home returns the namespace in which gpuberth is installed, or "" if it has no webhooks.
 func (c *Cluster) Home(ctx context.Context) (string, error) {
-	config, err := Get[admissionv1.MutatingWebhookConfiguration](ctx, c, "", WebhooksName)
+	config, err := Get[admissionv1.MutatingWebhookConfiguration](ctx, c, "", naming.Webhooks)
 	if config == nil || len(config.Webhooks) == 0 || config.Webhooks[0].ClientConfig.Service == nil {
 		return "", err
 	}
@@ -36,7 +29,7 @@ func (c *Cluster) binder(ctx context.Context) (*appsv1.Deployment, error) {
 	if namespace == "" {
 		return nil, err
 	}
-	return Get[appsv1.Deployment](ctx, c, namespace, BinderName)
+	return Get[appsv1.Deployment](ctx, c, namespace, naming.Binder)
 }
 
 // Settings are the binder's flags that bear on the plugin's answers.
@@ -55,7 +48,7 @@ func settingsOf(deployment *appsv1.Deployment) (Settings, error) {
 	flags.ParseErrorsAllowlist.UnknownFlags = true
 	flags.StringVar(&s.KubeVirtUser, "kubevirt-user", "", "")
 	for _, container := range deployment.Spec.Template.Spec.Containers {
-		if container.Name != "binder" {
+		if container.Name != naming.BinderContainer {
 			continue
 		}
 		if err := flags.Parse(slices.Concat(container.Command, container.Args)); err != nil {

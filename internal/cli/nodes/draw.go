@@ -74,7 +74,7 @@ func (r *Report) Draw(page *display.Page) {
 }
 
 func (w *Window) draw(page *display.Page) {
-	colour := map[string]display.Colour{"Open": display.Green, "Closed": display.Yellow, "Invalid": display.Red}[w.Status]
+	colour := map[string]display.Colour{v1alpha1.ReasonOpen: display.Green, v1alpha1.ReasonClosed: display.Yellow, v1alpha1.ReasonInvalid: display.Red}[w.Status]
 	line := display.Join("  window ", w.Name, ": ", colour.Of(w.Status))
 	if w.Message != "" {
 		line = display.Join(line, ", ", w.Message)

@@ -3,13 +3,13 @@ package why
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/internal/message"
 	"github.com/gpuberth/gpuberth/model"
 	"github.com/gpuberth/gpuberth/naming"
 )
@@ -37,19 +37,7 @@ func (q *inquiry) device(ctx context.Context, d *v1alpha1.GPUDevice) error {
 	return nil
 }
 
-// reference is an entry of naming.ReferencesAnnotation.
-type reference struct {
-	Device, Class string
-	Count         int32
-	Preemptible   bool
-}
-
-func referencesIn(annotations map[string]string) (refs []reference) {
-	_ = json.Unmarshal([]byte(annotations[naming.ReferencesAnnotation]), &refs) // Without the annotation there are none.
-	return refs
-}
-
-func preemptible(refs []reference) bool {
+func preemptible(refs []message.Reference) bool {
 	return len(refs) > 0 && refs[0].Preemptible
 }
 

@@ -12,19 +12,18 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuberth/gpuberth/internal/cli/live"
+	"github.com/gpuberth/gpuberth/internal/message"
 	"github.com/gpuberth/gpuberth/model"
+	"github.com/gpuberth/gpuberth/naming"
 )
-
-// writeFailed is the reason of the binder's events about a write that it cannot make.
-const writeFailed = "WriteFailed"
 
 // events returns the binder's latest word on a wait, and on a write that fails. A VM's events outlive each start, hence since.
 func (q *inquiry) events(ctx context.Context, subject types.UID, since time.Time) (told, failure *model.Refusal, _ error) {
 	events, err := q.warnings(ctx, on(subject))
 	for _, event := range events {
 		switch refusal := because(model.Reason(event.Reason), "%s", event.Message); {
-		case event.LastTimestamp.Time.Before(since) || isEviction(event):
-		case event.Reason == writeFailed:
+		case event.LastTimestamp.Time.Before(since) || message.IsEviction(event):
+		case event.Reason == message.WriteFailed:
 			failure = refusal
 		default:
 			told = refusal
@@ -39,7 +38,7 @@ func on(subject types.UID) client.MatchingFields {
 
 // warnings returns the binder's events that have some fields, oldest first.
 func (q *inquiry) warnings(ctx context.Context, about client.MatchingFields) ([]*corev1.Event, error) {
-	about["source"], about["type"] = live.BinderName, corev1.EventTypeWarning
+	about["source"], about["type"] = naming.Binder, corev1.EventTypeWarning
 	events, err := live.List[corev1.Event](ctx, q.cluster, client.InNamespace(q.Namespace), about)
 	slices.SortFunc(events, func(a, b *corev1.Event) int {
 		// Timestamps have whole seconds.

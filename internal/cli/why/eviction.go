@@ -2,13 +2,12 @@ package why
 
 import (
 	"context"
-	"strings"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/gpuberth/gpuberth/internal/message"
 	"github.com/gpuberth/gpuberth/model"
 )
 
@@ -19,17 +18,11 @@ type Eviction struct {
 	Message string       `json:"message"`
 }
 
-// isEviction goes by the words too, since WindowClosed is also the reason for a wait.
-func isEviction(event *corev1.Event) bool {
-	reason := model.Reason(event.Reason)
-	return reason == model.Reclaimed || reason == model.WindowClosed && strings.Contains(event.Message, "was stopped")
-}
-
 // findEviction records the latest eviction among the events that have some fields.
 func (q *inquiry) findEviction(ctx context.Context, about client.MatchingFields) error {
 	events, err := q.warnings(ctx, about)
 	for _, event := range events {
-		if isEviction(event) {
+		if message.IsEviction(event) {
 			q.Eviction = &Eviction{event.LastTimestamp, model.Reason(event.Reason), event.Message}
 		}
 	}

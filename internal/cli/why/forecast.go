@@ -15,6 +15,7 @@ import (
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/internal/cli/live"
+	"github.com/gpuberth/gpuberth/internal/message"
 	"github.com/gpuberth/gpuberth/model"
 	"github.com/gpuberth/gpuberth/naming"
 )
@@ -24,7 +25,7 @@ type forecast struct {
 	// asked is true if admission has answered, and unsure if not all the rest could be asked.
 	asked, unsure bool
 	refusal, wait *model.Refusal
-	refs          []reference
+	refs          []message.Reference
 	// held is true if it needs no unit that it does not have.
 	held bool
 	// lent is true if some of those it has may be with preemptible VMs.
@@ -48,10 +49,10 @@ func (q *inquiry) forecast(ctx context.Context, vm *virtv1.VirtualMachine) (f fo
 	}
 	verdict, annotations := q.cluster.TryStart(ctx, as, devices)
 	if verdict.Err != nil {
-		q.cannotAsk(verdict.Err)
+		q.cannotAsk(ctx, verdict.Err)
 		return f
 	}
-	f.asked, f.refusal, f.refs = true, verdict.Refusal, referencesIn(annotations)
+	f.asked, f.refusal, f.refs = true, verdict.Refusal, message.ReadReferences(annotations)
 	if f.refusal != nil || len(f.refs) == 0 {
 		return f
 	}
@@ -81,11 +82,11 @@ func annotation(vm *virtv1.VirtualMachine, name string) string {
 
 func (q *inquiry) forecastDevices(ctx context.Context, vm *virtv1.VirtualMachine, f *forecast) {
 	spare := q.templatesOf(vm.UID)
-	var orders []reference
+	var orders []message.Reference
 	for _, ref := range f.refs {
 		d := q.deviceNamed(ref.Device)
 		same := func(d *v1alpha1.GPUDevice) bool {
-			return d.Spec.ClassName == ref.Class && ptr.Deref(d.Spec.Count, 1) == ref.Count
+			return d.Spec.ClassName == ref.Class && int64(ptr.Deref(d.Spec.Count, 1)) == ref.Count
 		}
 		if i := slices.IndexFunc(spare, same); d == nil && i >= 0 {
 			d = spare[i]
@@ -107,10 +108,10 @@ func (q *inquiry) forecastDevices(ctx context.Context, vm *virtv1.VirtualMachine
 	}
 	f.held = len(orders) == 0
 	for _, order := range orders {
-		switch verdict := q.cluster.TryOrder(ctx, q.Namespace, order.Class, order.Count); {
+		switch verdict := q.cluster.TryOrder(ctx, q.Namespace, order.Class, int32(order.Count)); {
 		case verdict.Err != nil:
 			f.unsure = true
-			q.cannotAsk(verdict.Err)
+			q.cannotAsk(ctx, verdict.Err)
 		case len(spare) > 0 && (verdict.Is(model.NoCapacity) || verdict.Is(model.OverBudget)):
 			// An order is judged beside what the VM holds, and its start would be judged in place of that.
 			if f.unsure = true; verdict.Is(model.NoCapacity) {
@@ -129,12 +130,17 @@ func (q *inquiry) forecastDevices(ctx context.Context, vm *virtv1.VirtualMachine
 	}
 }
 
-func (q *inquiry) cannotAsk(err error) {
-	if apierrors.IsForbidden(err) && strings.Contains(err.Error(), "cannot create") {
+func (q *inquiry) cannotAsk(ctx context.Context, err error) {
+	if apierrors.IsForbidden(err) && !q.mayAsk(ctx) {
 		q.note("what a start would meet now is unknown: asking is a dry run, which takes the rights of the role edit")
 	} else {
 		q.note("what a start would meet now is unknown: %v", err)
 	}
+}
+
+// mayAsk tells a lack of rights from a refusal by admission, which is Forbidden too.
+func (q *inquiry) mayAsk(ctx context.Context) bool {
+	return q.cluster.MayCreate(ctx, q.Namespace, vmiKind.Group, "virtualmachineinstances") && q.cluster.MayCreate(ctx, q.Namespace, naming.Group, "gpudevices")
 }
 
 // gpusOf returns the entries of a VM's template, with its instance type's.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/internal/cli/live"
+	"github.com/gpuberth/gpuberth/internal/message"
 	"github.com/gpuberth/gpuberth/model"
 	"github.com/gpuberth/gpuberth/naming"
 )
@@ -22,13 +23,13 @@ import (
 type start struct {
 	// subject is the object that the binder's events are on.
 	subject types.UID
-	refs    []reference
+	refs    []message.Reference
 	// templates are this start's alone. Other VMs may be waiting for the named devices too.
 	templates, named []*v1alpha1.GPUDevice
 }
 
 func (q *inquiry) startOf(vmi *virtv1.VirtualMachineInstance) start {
-	s := start{subject: vmi.UID, refs: referencesIn(vmi.Annotations)}
+	s := start{subject: vmi.UID, refs: message.ReadReferences(vmi.Annotations)}
 	if owner := metav1.GetControllerOf(vmi); owner != nil && owner.Kind == vmKind.Name && owner.Name == vmi.Name {
 		s.subject = owner.UID
 	}

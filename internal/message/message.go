@@ -1,0 +1,56 @@
+// Package message writes and reads what gpuberth's programs tell each other where Kubernetes carries only a string:
+// an admission's answer, an annotation, an event or a condition. No other package takes such a string apart.
+// A released plugin may read what a later binder writes, so the forms do not change.
+// It imports only naming from this module.
+package message
+
+import (
+	"encoding/json"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/gpuberth/gpuberth/naming"
+)
+
+// SplitAdvice divides the message of a condition, a unit or a card into its cause and the way out.
+// Every such message has the cause first, and a semicolon before the way out, if there is one.
+func SplitAdvice(text string) (cause, wayOut string) {
+	cause, wayOut, _ = strings.Cut(text, "; ")
+	return cause, wayOut
+}
+
+// WriteFailed is the reason of the binder's events about a write that it cannot make.
+const WriteFailed = "WriteFailed"
+
+// EvictionMark returns the annotations of an event that tells of an eviction.
+// The reason cannot tell: a closed window is also a reason to wait.
+func EvictionMark() map[string]string {
+	return map[string]string{naming.EvictedAnnotation: "true"}
+}
+
+// IsEviction reports whether one of the binder's events has the EvictionMark.
+func IsEviction(event *corev1.Event) bool {
+	return event.Annotations[naming.EvictedAnnotation] == "true"
+}
+
+// Reference is one class, or one GPUDevice, that a VMI named. A JSON list of
+// them is stored in naming.ReferencesAnnotation, so fields may only be added.
+type Reference struct {
+	// Device is empty for a class's entries.
+	Device   string              `json:"device,omitempty"`
+	Class    string              `json:"class"`
+	Resource corev1.ResourceName `json:"resourceName"`
+	Count    int64               `json:"count"`
+	// Preemptible is the same in all of a VMI's references. Unlike the VMI's own annotation, it cannot be changed.
+	Preemptible bool `json:"preemptible,omitempty"`
+}
+
+// ReadReferences returns those in the annotations of a VMI or its pod. An unreadable annotation names nothing.
+func ReadReferences(annotations map[string]string) []Reference {
+	var references []Reference
+	if json.Unmarshal([]byte(annotations[naming.ReferencesAnnotation]), &references) != nil {
+		return nil
+	}
+	return references
+}

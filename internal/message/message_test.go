@@ -1,0 +1,66 @@
+package message_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/gpuberth/gpuberth/internal/message"
+)
+
+func TestAWarningIsReadAsItWasWritten(t *testing.T) {
+	for text, want := range map[string]message.Answer{
+		"OverBudget: total: 3; free some":                         {Reason: "OverBudget", Message: "total: 3; free some"},
+		"the device will wait as Pending: NoCapacity: two\nlines": {Reason: "NoCapacity", Message: "two\nlines", Pending: true},
+		"RemainingBudget: 3":                                      message.BudgetAnswer(3, true),
+		"RemainingBudget: unlimited":                              message.BudgetAnswer(0, false),
+	} {
+		assert.Equal(t, text, want.String())
+		got, ok := message.ReadWarning(text)
+		assert.True(t, ok, text)
+		assert.Equal(t, want, got)
+	}
+	_, ok := message.ReadWarning("spec.running is deprecated: use spec.runStrategy")
+	assert.False(t, ok)
+}
+
+func TestOnlyANumberOrUnlimitedIsABudget(t *testing.T) {
+	for answer, want := range map[message.Answer]struct {
+		units *int64
+		ok    bool
+	}{
+		message.BudgetAnswer(0, true):                {new(int64(0)), true},
+		message.BudgetAnswer(0, false):               {nil, true},
+		{Reason: "RemainingBudget", Message: "some"}: {},
+		{Reason: "OverBudget", Message: "3"}:         {},
+	} {
+		units, ok := answer.Budget()
+		assert.Equal(t, want.units, units, answer)
+		assert.Equal(t, want.ok, ok, answer)
+	}
+}
+
+func TestAnAPIErrorIsADenialOrAnOutageOrNotOurs(t *testing.T) {
+	const kubeVirt = "Failure while starting VMI: "
+	for text, want := range map[string]struct{ reason, outage string }{
+		kubeVirt + `admission webhook "vmis.gpuberth.io" denied the request: ClassNotFound: no such class`:     {reason: "ClassNotFound"},
+		kubeVirt + `Internal error occurred: failed calling webhook "vmis.gpuberth.io": connection refused`:    {outage: "connection refused"},
+		`admission webhook "pods.gpuberth.io" denied the request: ` + message.ErrStarting.Error():              {outage: "the binder is starting"},
+		kubeVirt + `admission webhook "vmis.example.com" denied the request: ClassNotFound: another's refusal`: {},
+		`failed calling webhook "vmis.gpuberth.io.example.com": connection refused`:                            {},
+	} {
+		denial, denied := message.ReadDenial(text)
+		outage, down := message.ReadOutage(text)
+		assert.Equal(t, []any{want.reason, want.reason != "", want.outage, want.outage != ""}, []any{denial.Reason, denied, outage, down}, text)
+	}
+}
+
+func TestReadReferences(t *testing.T) {
+	read := func(text string) []message.Reference {
+		return message.ReadReferences(map[string]string{"gpuberth.io/references": text})
+	}
+	assert.Equal(t, []message.Reference{{Device: "desk", Class: "h100", Resource: "gpuberth.io/h100", Count: 2, Preemptible: true}},
+		read(`[{"device":"desk","class":"h100","resourceName":"gpuberth.io/h100","count":2,"preemptible":true}]`))
+	assert.Empty(t, read(""))
+	assert.Empty(t, read(`[{"class":"h100","count":"two"}]`))
+}
