@@ -145,7 +145,7 @@ func (u *unit) join(classes []class) *class {
 	}
 	u.Class = chosen.Name
 	if chosen.Rival != "" {
-		u.Withhold(reasonClassConflict, "classes %s and %s both have the resource name %s on this node, so neither is served; "+
+		u.Withhold(v1alpha1.ReasonClassConflict, "classes %s and %s both have the resource name %s on this node, so neither is served; "+
 			"delete one, or part them by nodeSelector", chosen.Name, chosen.Rival, chosen.Resource)
 		return chosen
 	}
@@ -171,7 +171,7 @@ func keepOneType(c *class, units []*unit) {
 	}
 	for _, u := range units {
 		if u.Type == withheld {
-			u.Withhold(reasonMixedTypes, "class %s also has units of type %s on this node, and one VM cannot mix the two; "+
+			u.Withhold(v1alpha1.ReasonMixedTypes, "class %s also has units of type %s on this node, and one VM cannot mix the two; "+
 				"give each type a class of its own, or set maxPerVM to 1", c.Name, kept)
 		}
 	}

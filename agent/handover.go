@@ -112,19 +112,19 @@ func (h *handover) check(u *unit) {
 	}
 	for _, use := range uses {
 		if use.Resource != u.resource {
-			u.Withhold(reasonInUseElsewhere, "%s has it as %s; it joins %s when that pod ends", podName(use.Pod), use.Resource, u.resource)
+			u.Withhold(v1alpha1.ReasonInUseElsewhere, "%s has it as %s; it joins %s when that pod ends", podName(use.Pod), use.Resource, u.resource)
 		}
 	}
 	if h.contested[u.resource] {
-		u.Withhold(reasonOtherPlugin, "another device plugin serves %s on this node; stop it, or remove match from class %s", u.resource, u.Class)
+		u.Withhold(v1alpha1.ReasonOtherPlugin, "another device plugin serves %s on this node; stop it, or remove match from class %s", u.resource, u.Class)
 	}
 	for _, resource := range h.listedAs[u.seat()] {
 		if resource != u.resource {
-			u.Withhold(reasonOfferedElsewhere, "kubelet also has it as %s; it joins %s when the device plugin of that name withdraws it or stops", resource, u.resource)
+			u.Withhold(v1alpha1.ReasonOfferedElsewhere, "kubelet also has it as %s; it joins %s when the device plugin of that name withdraws it or stops", resource, u.resource)
 		}
 	}
 	if h.viewErr != nil && (h.offers[u.resource] == nil || !slices.Contains(h.listedAs[u.seat()], u.resource)) {
-		u.Withhold(reasonKubeletUnavailable, "it may be in use, and kubelet's pod-resources socket does not answer; check that kubelet runs, and --kubelet-dir")
+		u.Withhold(v1alpha1.ReasonKubeletUnavailable, "it may be in use, and kubelet's pod-resources socket does not answer; check that kubelet runs, and --kubelet-dir")
 	}
 	h.waiting = h.waiting || !u.Healthy
 }

@@ -1,5 +1,7 @@
 package agent
 
+import "github.com/gpuberth/gpuberth/api/v1alpha1"
+
 // fault is a card's failure. NVML never says that one is over, so it stands until the
 // node reboots, or an operator cordons the card and uncordons it.
 type fault struct {
@@ -29,7 +31,7 @@ func (f faults) record(reported map[string]string, cordoned []string) {
 func (f faults) withhold(units []*unit) {
 	for _, u := range units {
 		if known, ok := f[u.Physical()]; ok {
-			u.Withhold(reasonFaulty, "NVML reported %s on %s; to return the card to service, reboot the node, "+
+			u.Withhold(v1alpha1.ReasonFaulty, "NVML reported %s on %s; to return the card to service, reboot the node, "+
 				"or add it to the GPUNode's spec.cordoned, reset it and take it off that list", known.What, u.Physical())
 		}
 	}
@@ -43,7 +45,7 @@ func cordon(units []*unit, cordoned []string) {
 	for _, u := range units {
 		for _, id := range append([]string{u.ID, u.Parent, u.Card}, u.Companions...) {
 			if containsFold(cordoned, id) {
-				u.Withhold(reasonCordoned, "%s is cordoned; take it off the GPUNode's spec.cordoned to return it to service", id)
+				u.Withhold(v1alpha1.ReasonCordoned, "%s is cordoned; take it off the GPUNode's spec.cordoned to return it to service", id)
 			}
 		}
 	}

@@ -15,19 +15,6 @@ import (
 	"github.com/gpuberth/gpuberth/naming"
 )
 
-// The reasons for which this package withholds a unit. Those of the host are in package sysfs.
-const (
-	reasonProfileUnknown     = "ProfileUnknown"
-	reasonFaulty             = "Faulty"
-	reasonCordoned           = "Cordoned"
-	reasonClassConflict      = "ClassConflict"
-	reasonMixedTypes         = "MixedTypes"
-	reasonInUseElsewhere     = "InUseElsewhere"
-	reasonOfferedElsewhere   = "OfferedElsewhere"
-	reasonOtherPlugin        = "OtherPlugin"
-	reasonKubeletUnavailable = "KubeletUnavailable"
-)
-
 // unit is a unit as one reconcile sees it. It does not change once kubelet's calls can read it.
 type unit struct {
 	sysfs.Unit
@@ -116,7 +103,7 @@ func describe(units []*unit, report nvml.Report, typeNames map[string]string) {
 		if report.Err != nil {
 			why = report.Err.Error()
 		}
-		u.Withhold(reasonProfileUnknown, "has vGPU type %d, and on a full card only NVML can name types: %s; "+
+		u.Withhold(v1alpha1.ReasonProfileUnknown, "has vGPU type %d, and on a full card only NVML can name types: %s; "+
 			"check that nvidia-smi works on the host and that the agent is privileged", u.VGPUType, why)
 	}
 }

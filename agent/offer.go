@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/gpuberth/gpuberth/agent/internal/podresources"
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/plugin"
 )
 
@@ -131,7 +132,7 @@ func (a *agent) checkHeard(view podresources.View, units []*unit, now time.Time)
 			if u.resource == resource {
 				// The listed unit is shared with kubelet's calls, and stays healthy for when the registration succeeds.
 				units[i] = new(*u)
-				units[i].Withhold(reasonKubeletUnavailable, "cannot register %s with kubelet: %v", resource, err)
+				units[i].Withhold(v1alpha1.ReasonKubeletUnavailable, "cannot register %s with kubelet: %v", resource, err)
 			}
 		}
 	}

@@ -28,7 +28,7 @@ func newStatus(units []*unit) v1alpha1.GPUNodeStatus {
 
 // withheld reports that the unit is not healthy, and is in a class or kept out of one by its very trouble.
 func (u *unit) withheld() bool {
-	return !u.Healthy && (u.Class != "" || u.Shadowed() || u.Reason == reasonProfileUnknown)
+	return !u.Healthy && (u.Class != "" || u.Shadowed() || u.Reason == v1alpha1.ReasonProfileUnknown)
 }
 
 // show logs the units whose standing has changed, and hands the status over for the GPUNode.

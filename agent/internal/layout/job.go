@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/gpuberth/gpuberth/agent/internal/sysfs"
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
 )
 
 // job is work on one card that may block. It ends by reading the card. A card has one at a time, so stuck ones do not pile up.
@@ -57,7 +58,7 @@ func (j *job) overdue(limit time.Duration) *Trouble {
 	if time.Since(j.began) < limit {
 		return nil
 	}
-	return failed(reasonStepFailed, "cannot %s: it has not ended in %s; it is tried again when the driver lets it end, which may take a reboot", j.what, limit)
+	return failed(v1alpha1.ReasonStepFailed, "cannot %s: it has not ended in %s; it is tried again when the driver lets it end, which may take a reboot", j.what, limit)
 }
 
 // read is done in the background for a card that an earlier agent left busy: its step may still be stuck in the driver.

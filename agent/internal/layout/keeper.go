@@ -101,7 +101,7 @@ func (k *Keeper) Advance(ctx context.Context, targets []Target, node Node) (card
 		trouble := k.advance(ctx, p, t, node)
 		cards = append(cards, t.Status(trouble))
 		soon = soon || k.Withdrawn(t.Address) || p.failure != nil || !p.stalledSince.IsZero() ||
-			trouble != nil && slices.Contains([]string{reasonHostUse, reasonOtherPlugin}, trouble.Reason)
+			trouble != nil && slices.Contains([]string{v1alpha1.ReasonHostUse, v1alpha1.ReasonOtherPlugin}, trouble.Reason)
 	}
 	// A card that no layout names any more stays as it is, once its step has ended.
 	for _, address := range slices.AppendSeq(slices.Collect(maps.Keys(k.cards)), maps.Keys(k.Memory.Changes)) {
@@ -177,7 +177,7 @@ func (k *Keeper) advance(ctx context.Context, p *progress, t Target, node Node) 
 func (k *Keeper) fail(p *progress, what string, err error) {
 	pause := min(firstPause<<min(p.failures, 10), longestPause)
 	p.failures, p.retryAt = p.failures+1, time.Now().Add(pause)
-	p.failure = failed(reasonStepFailed, "cannot %s: %v; it is tried again after %s", what, err, pause)
+	p.failure = failed(v1alpha1.ReasonStepFailed, "cannot %s: %v; it is tried again after %s", what, err, pause)
 	k.Log.Warn("Cannot change a card", "card", p.address, "step", what, "error", err)
 	k.release(p)
 }

@@ -29,7 +29,7 @@ func Plan(card *sysfs.Card, want Want, catalog Catalog, use Use) ([]Step, *Troub
 	case len(steps) == 0:
 		return nil, trouble
 	case !card.Grouped:
-		return nil, failed(reasonNoIOMMU, "it has no IOMMU group; enable VT-d or AMD-Vi in the firmware and, on Intel, boot with intel_iommu=on")
+		return nil, failed(v1alpha1.ReasonNoIOMMU, "it has no IOMMU group; enable VT-d or AMD-Vi in the firmware and, on Intel, boot with intel_iommu=on")
 	}
 	return steps, use.obstacle(card, steps)
 }
@@ -115,9 +115,9 @@ func toVGPUs(card *sysfs.Card, want Want, catalog Catalog) ([]Step, *Trouble) {
 	most := mostOn(card, wanted)
 	switch {
 	case !known && catalog.Complete:
-		return nil, failed(reasonUnknownProfile, "the card has no profile %s; it has %s", want.Profile, catalog.profiles())
+		return nil, failed(v1alpha1.ReasonUnknownProfile, "the card has no profile %s; it has %s", want.Profile, catalog.profiles())
 	case !known && len(wrong) > 0:
-		return nil, failed(reasonUnknownProfile, "the profile %s is not among those that the card has shown (%s), and while it has vGPUs only NVML can list the others; "+
+		return nil, failed(v1alpha1.ReasonUnknownProfile, "the profile %s is not among those that the card has shown (%s), and while it has vGPUs only NVML can list the others; "+
 			"check the name, and that nvidia-smi works on the host", want.Profile, catalog.profiles())
 	case most > 0 && want.Count > most:
 		return nil, tooMany(want, most)
@@ -150,28 +150,28 @@ func mostOn(card *sysfs.Card, t sysfs.Type) int {
 }
 
 func tooMany(want Want, most int) *Trouble {
-	return failed(reasonCountTooLarge, "%s do not fit; the card has room for %d, so lower the count or leave it out", want, most)
+	return failed(v1alpha1.ReasonCountTooLarge, "%s do not fit; the card has room for %d, so lower the count or leave it out", want, most)
 }
 
 func notCreatable(card *sysfs.Card, want Want) *Trouble {
 	if !slices.ContainsFunc(card.Parents, func(p sysfs.Parent) bool { return len(p.Types) > 0 }) {
 		return noTypes(card)
 	}
-	return failed(reasonNotCreatable, "the driver knows the profile %s, and will not create it on the empty card; check its MIG mode and the kernel's log", want.Profile)
+	return failed(v1alpha1.ReasonNotCreatable, "the driver knows the profile %s, and will not create it on the empty card; check its MIG mode and the kernel's log", want.Profile)
 }
 
 func noTypes(card *sysfs.Card) *Trouble {
 	if card.IsNVIDIA() {
-		return waiting(reasonNoVGPUDriver, "its driver lists no vGPU types; it needs NVIDIA's vGPU host driver, with nvidia-vgpud and nvidia-vgpu-mgr running")
+		return waiting(v1alpha1.ReasonNoVGPUDriver, "its driver lists no vGPU types; it needs NVIDIA's vGPU host driver, with nvidia-vgpud and nvidia-vgpu-mgr running")
 	}
-	return waiting(reasonNoVGPUDriver, "it lists no mdev types; bind it to a driver of its vendor that has some")
+	return waiting(v1alpha1.ReasonNoVGPUDriver, "it lists no mdev types; bind it to a driver of its vendor that has some")
 }
 
 // toHost readies a card that shows no vGPU types yet.
 func toHost(card *sysfs.Card, want Want) ([]Step, *Trouble) {
 	switch strayed := card.IsNVIDIA() && card.Driver != sysfs.NVIDIA; {
 	case strayed && !card.Loaded[sysfs.NVIDIA]:
-		return nil, waiting(reasonNoVGPUDriver, "the driver nvidia is not loaded; install NVIDIA's vGPU host driver")
+		return nil, waiting(v1alpha1.ReasonNoVGPUDriver, "the driver nvidia is not loaded; install NVIDIA's vGPU host driver")
 	case strayed:
 		return []Step{{Verb: bind, Device: card.Address, Value: sysfs.NVIDIA}, forecast(want)}, nil
 	case card.Driver == sysfs.NVIDIA && card.UnboundVFs > 0 && len(card.Parents) == 0:

@@ -6,32 +6,6 @@ import (
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 )
 
-// Why a card waits.
-const (
-	reasonInUse              = "InUse"
-	reasonHeld               = "Held"
-	reasonHostUse            = "HostUse"
-	reasonBootDisplay        = "BootDisplay"
-	reasonSharedGroup        = "SharedGroup"
-	reasonCordoned           = "Cordoned"
-	reasonOtherPlugin        = "OtherPlugin"
-	reasonKubeletUnavailable = "KubeletUnavailable"
-	reasonAPIUnavailable     = "APIUnavailable"
-	reasonNoVGPUDriver       = "NoVGPUDriver"
-)
-
-// Why it has failed.
-const (
-	reasonConflict       = "LayoutConflict"
-	reasonNoSuchCard     = "NoSuchCard"
-	reasonNoIOMMU        = "NoIOMMU"
-	reasonUnknownProfile = "UnknownProfile"
-	reasonCountTooLarge  = "CountTooLarge"
-	reasonNotCreatable   = "NotCreatable"
-	reasonUnreadable     = "Unreadable"
-	reasonStepFailed     = "StepFailed"
-)
-
 // Trouble is why a card is not as its layout says.
 type Trouble struct {
 	State   v1alpha1.CardState `json:"state"`
@@ -53,9 +27,9 @@ func changing(format string, args ...any) *Trouble {
 
 // impossible reports whether the card itself rules out what is wanted.
 func (t *Trouble) impossible() bool {
-	return t != nil && (t.Reason == reasonUnknownProfile || t.Reason == reasonCountTooLarge || t.Reason == reasonNotCreatable)
+	return t != nil && (t.Reason == v1alpha1.ReasonUnknownProfile || t.Reason == v1alpha1.ReasonCountTooLarge || t.Reason == v1alpha1.ReasonNotCreatable)
 }
 
 func unreadable(err error) *Trouble {
-	return failed(reasonUnreadable, "cannot %v; if this lasts, look for the device in the kernel's log", err)
+	return failed(v1alpha1.ReasonUnreadable, "cannot %v; if this lasts, look for the device in the kernel's log", err)
 }

@@ -25,7 +25,7 @@ func (k *Keeper) plan(p *progress, want Want, catalog Catalog, use *Use) ([]Step
 		return steps, trouble
 	}
 	// A card that has left VFIO for a driver which may never host vGPUs is given one step's time.
-	stalled := trouble != nil && trouble.Reason == reasonNoVGPUDriver || p.failure != nil && len(steps) > 0 && steps[0] == switchVFs(p.card, true)
+	stalled := trouble != nil && trouble.Reason == v1alpha1.ReasonNoVGPUDriver || p.failure != nil && len(steps) > 0 && steps[0] == switchVFs(p.card, true)
 	switch {
 	case change.Refused != nil:
 	case trouble.impossible():
@@ -35,7 +35,7 @@ func (k *Keeper) plan(p *progress, want Want, catalog Catalog, use *Use) ([]Step
 	case p.stalledSince.IsZero():
 		p.stalledSince = time.Now()
 	case time.Since(p.stalledSince) > k.Limit:
-		change.Refused = failed(reasonNoVGPUDriver, "%s, so it has been put back on VFIO", cmp.Or(trouble, p.failure).Message)
+		change.Refused = failed(v1alpha1.ReasonNoVGPUDriver, "%s, so it has been put back on VFIO", cmp.Or(trouble, p.failure).Message)
 		p.stalledSince, p.retryAt = time.Time{}, time.Time{}
 	}
 	if change.Refused != nil {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/gpuberth/gpuberth/agent/internal/sysfs"
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
 )
 
 // Use is who has a card, or counts on it.
@@ -42,33 +43,33 @@ type ClassUse struct {
 func (u Use) obstacle(card *sysfs.Card, steps []Step) *Trouble {
 	switch {
 	case card.BootDisplay:
-		return waiting(reasonBootDisplay, "it is the host's boot display; choose another in the firmware and reboot, or leave it out of the layout")
+		return waiting(v1alpha1.ReasonBootDisplay, "it is the host's boot display; choose another in the firmware and reboot, or leave it out of the layout")
 	case len(card.Strangers) > 0:
 		var others []string
 		for _, f := range card.Strangers {
 			others = append(others, fmt.Sprintf("%s (%s, on %s)", f.Address, f.PCIID, cmp.Or(f.Driver, "no driver")))
 		}
-		return waiting(reasonSharedGroup, "its IOMMU group also holds %s; enable ACS in the firmware, or move the card to another slot", some(others))
+		return waiting(v1alpha1.ReasonSharedGroup, "its IOMMU group also holds %s; enable ACS in the firmware, or move the card to another slot", some(others))
 	case u.Cordoned:
-		return waiting(reasonCordoned, "it is cordoned; it changes when it is taken off the GPUNode's spec.cordoned")
+		return waiting(v1alpha1.ReasonCordoned, "it is cordoned; it changes when it is taken off the GPUNode's spec.cordoned")
 	case u.KubeletErr != nil:
-		return waiting(reasonKubeletUnavailable, "it may be in use, and kubelet's pod-resources socket does not answer; check that kubelet runs, and --kubelet-dir")
+		return waiting(v1alpha1.ReasonKubeletUnavailable, "it may be in use, and kubelet's pod-resources socket does not answer; check that kubelet runs, and --kubelet-dir")
 	case u.Undescribed:
 		return changing("ask NVML about it")
 	case len(u.Pods) > 0:
-		return waiting(reasonInUse, "it is in use by %s; it changes when no VM has any part of it", some(u.Pods))
+		return waiting(v1alpha1.ReasonInUse, "it is in use by %s; it changes when no VM has any part of it", some(u.Pods))
 	case len(u.Plugins) > 0:
-		return waiting(reasonOtherPlugin, "another device plugin offers it as %s; it changes when that one withdraws it or stops", some(u.Plugins))
+		return waiting(v1alpha1.ReasonOtherPlugin, "another device plugin offers it as %s; it changes when that one withdraws it or stops", some(u.Plugins))
 	}
 	if users := u.hostUsers(card, steps); len(users) > 0 {
-		return waiting(reasonHostUse, "it is open in %s on the host; it changes when that ends", some(users))
+		return waiting(v1alpha1.ReasonHostUse, "it is open in %s on the host; it changes when that ends", some(users))
 	}
 	for _, class := range u.Classes {
 		if u.HoldsUnknown {
-			return waiting(reasonAPIUnavailable, "a hold may need its units of class %s, and the API server has not listed this node's GPUDevices", class.Name)
+			return waiting(v1alpha1.ReasonAPIUnavailable, "a hold may need its units of class %s, and the API server has not listed this node's GPUDevices", class.Name)
 		}
 		if class.Needed > class.Others {
-			return waiting(reasonHeld, "this node needs %d of class %s, for %s, and its other cards have %d; it changes when enough are deleted, or have moved off the cordoned node",
+			return waiting(v1alpha1.ReasonHeld, "this node needs %d of class %s, for %s, and its other cards have %d; it changes when enough are deleted, or have moved off the cordoned node",
 				class.Needed, class.Name, some(class.Devices), class.Others)
 		}
 	}

@@ -68,7 +68,7 @@ func Targets(layouts []Layout, cards []sysfs.Function) []Target {
 			case !named:
 				targets[card.Address] = Target{Address: card.Address, Layout: l.Name, Want: wantOf(l.Cards[i])}
 			case first.Trouble == nil && !first.Want.equal(wantOf(l.Cards[i])):
-				first.Trouble = failed(reasonConflict, "the GPULayout %s asks for %s and %s for %s, so it stays as it is; make them agree, or part them by nodeSelector",
+				first.Trouble = failed(v1alpha1.ReasonLayoutConflict, "the GPULayout %s asks for %s and %s for %s, so it stays as it is; make them agree, or part them by nodeSelector",
 					first.Layout, first.Want, l.Name, wantOf(l.Cards[i]))
 				targets[card.Address] = first
 			}
@@ -77,7 +77,7 @@ func Targets(layouts []Layout, cards []sysfs.Function) []Target {
 			for _, address := range rule.Addresses {
 				address = strings.ToLower(address)
 				if !slices.ContainsFunc(cards, func(card sysfs.Function) bool { return card.Address == address }) {
-					targets[address] = Target{address, l.Name, wantOf(rule), failed(reasonNoSuchCard, "this node has no GPU at that address; name the card itself, not one of its other functions")}
+					targets[address] = Target{address, l.Name, wantOf(rule), failed(v1alpha1.ReasonNoSuchCard, "this node has no GPU at that address; name the card itself, not one of its other functions")}
 				}
 			}
 		}

@@ -109,7 +109,7 @@ func (h Host) inspectMDev(u *Unit) {
 	}
 	u.Profile = naming.Profile(cmp.Or(cleanName(name), kind))
 	if u.IOMMUGroup == nil {
-		u.Withhold(reasonNoDriver, "has no IOMMU group, so no VFIO driver has taken it; "+
+		u.Withhold(v1alpha1.ReasonNoDriver, "has no IOMMU group, so no VFIO driver has taken it; "+
 			"load its vendor's vGPU module (before Linux 5.14, vfio_mdev too), or remove the mdev and create it again")
 	}
 }
@@ -122,26 +122,26 @@ func (h Host) inspectFunction(u *Unit) {
 	if u.Type == v1alpha1.UnitVF {
 		h.inspectVF(u)
 	} else if count, _ := readAs(h, u.dir+"/sriov_numvfs", parseNumber); count > 0 {
-		u.Withhold(reasonHostsVGPUs, "has virtual functions enabled (%d), which are listed in its place; "+
+		u.Withhold(v1alpha1.ReasonHostsVGPUs, "has virtual functions enabled (%d), which are listed in its place; "+
 			"to give a VM the whole card, write 0 to %s/sriov_numvfs and bind it to VFIO", count, u.dir)
 	}
 	switch {
 	case strings.Index(u.ID, ":") != len("0000"):
-		u.Withhold(reasonPCIDomain, "its PCI domain has more than four digits, which KubeVirt cannot parse; "+
+		u.Withhold(v1alpha1.ReasonPCIDomain, "its PCI domain has more than four digits, which KubeVirt cannot parse; "+
 			"turn off Intel VMD for this slot in the firmware, or move the card")
 	case u.IOMMUGroup == nil:
-		u.Withhold(reasonNoIOMMU, "has no IOMMU group; %s", enableIOMMU)
+		u.Withhold(v1alpha1.ReasonNoIOMMU, "has no IOMMU group; %s", enableIOMMU)
 	case u.VGPUType != 0 || isVFIO(driver):
 		// NVIDIA's vGPU functions reach VFIO through the nvidia driver.
 	case driver == "":
-		u.Withhold(reasonNoDriver, "has no driver; %s", bindToVFIO(u.ID))
+		u.Withhold(v1alpha1.ReasonNoDriver, "has no driver; %s", bindToVFIO(u.ID))
 	case u.Console():
-		u.Withhold(reasonHostDriver, "is the host's console, on the driver %s; leave it there", driver)
+		u.Withhold(v1alpha1.ReasonHostDriver, "is the host's console, on the driver %s; leave it there", driver)
 	default:
-		u.Withhold(reasonHostDriver, "is on the host's driver %s; to give it to VMs, stop what uses it and %s%s",
+		u.Withhold(v1alpha1.ReasonHostDriver, "is on the host's driver %s; to give it to VMs, stop what uses it and %s%s",
 			driver, bindToVFIO(u.ID), h.vgpuAdvice(u))
 	}
-	if u.Console() && !u.Healthy && u.Reason != reasonHostDriver {
+	if u.Console() && !u.Healthy && u.Reason != v1alpha1.ReasonHostDriver {
 		u.Message = "is the host's console, and best left alone: " + u.Message
 	}
 }
@@ -171,15 +171,15 @@ func (h Host) inspectVF(u *Unit) {
 	u.VGPUType = uint32(current)
 	switch {
 	case err == nil && current == 0:
-		u.Withhold(reasonNoVGPUType, "has no vGPU type; write an ID from its nvidia/creatable_vgpu_types to %s", file)
+		u.Withhold(v1alpha1.ReasonNoVGPUType, "has no vGPU type; write an ID from its nvidia/creatable_vgpu_types to %s", file)
 	case !errors.Is(err, fs.ErrNotExist):
 		u.unreadable(err)
 	case h.exists(u.dir + "/mdev_supported_types"):
-		u.Withhold(reasonNoVGPUType, "has no mdev; %s", createMDev(u))
+		u.Withhold(v1alpha1.ReasonNoVGPUType, "has no mdev; %s", createMDev(u))
 	default:
 		// On vfio-pci such a function looks well, and has no GPU behind it.
 		if cardDriver, _ := h.linkName(u.dir + "/physfn/driver"); cardDriver == "nvidia" {
-			u.Withhold(reasonNoVGPUType, "can be given no vGPU type; it must be on the driver nvidia, never vfio-pci, "+
+			u.Withhold(v1alpha1.ReasonNoVGPUType, "can be given no vGPU type; it must be on the driver nvidia, never vfio-pci, "+
 				"with NVIDIA's vGPU host driver installed and nvidia-vgpud and nvidia-vgpu-mgr running")
 		}
 	}
@@ -217,7 +217,7 @@ func (h Host) inspectGroup(u *Unit, group string) {
 	if more := len(blockers) - maxBlockers; more > 0 {
 		blockers = append(blockers[:maxBlockers], fmt.Sprintf("%d more", more))
 	}
-	u.Withhold(reasonGroupNotViable, "shares IOMMU group %s with %s", group, strings.Join(blockers, ", and with "))
+	u.Withhold(v1alpha1.ReasonGroupNotViable, "shares IOMMU group %s with %s", group, strings.Join(blockers, ", and with "))
 }
 
 func (h Host) findDeviceNodes(u *Unit, group string, shared shared) {
@@ -227,14 +227,14 @@ func (h Host) findDeviceNodes(u *Unit, group string, shared shared) {
 	}
 	switch present := h.exists(node); {
 	case !present && h.exists(vfioDir+"noiommu-"+group):
-		u.Withhold(reasonNoIOMMU, "is in VFIO's no-IOMMU mode, which isolates nothing; %s", enableIOMMU)
+		u.Withhold(v1alpha1.ReasonNoIOMMU, "is in VFIO's no-IOMMU mode, which isolates nothing; %s", enableIOMMU)
 	case !present:
-		u.Withhold(reasonDeviceNodeMissing, "%s does not exist; bind the device to its driver again, "+
+		u.Withhold(v1alpha1.ReasonDeviceNodeMissing, "%s does not exist; bind the device to its driver again, "+
 			"and check that the agent sees the host's /dev", node)
 	case !shared.container:
-		u.Withhold(reasonDeviceNodeMissing, "%s does not exist; run: modprobe vfio", vfioContainer)
+		u.Withhold(v1alpha1.ReasonDeviceNodeMissing, "%s does not exist; run: modprobe vfio", vfioContainer)
 	case !shared.backend && (!shared.iommufdOnly || cdev == ""):
-		u.Withhold(reasonModuleMissing, "VFIO has no IOMMU backend; run: modprobe vfio_iommu_type1")
+		u.Withhold(v1alpha1.ReasonModuleMissing, "VFIO has no IOMMU backend; run: modprobe vfio_iommu_type1")
 	case cdev != "":
 		u.DeviceNodes = []string{vfioContainer, node, iommufd, cdev}
 	default:

@@ -85,7 +85,7 @@ func (h Host) Scan(named map[string]bool, known []Unit, busy func(card string) b
 			continue
 		}
 		if n := mdevsOn[u.ID]; n > 0 {
-			u.Withhold(reasonHostsVGPUs, "hosts mdevs (%d), which are listed in its place; remove them to use it otherwise", n)
+			u.Withhold(v1alpha1.ReasonHostsVGPUs, "hosts mdevs (%d), which are listed in its place; remove them to use it otherwise", n)
 		}
 		h.inspect(u, shared)
 	}
@@ -153,7 +153,7 @@ func (h Host) identifyMDev(uuid string) Unit {
 		u.Card, u.NUMANode = cmp.Or(card, u.Parent), h.numaNode(parent)
 	}
 	if api, err := h.read(u.dir + "/mdev_type/device_api"); err == nil && cleanName(api) != "vfio-pci" {
-		u.Withhold(reasonNotPCI, "its device API is %s, and KubeVirt gives VMs only vfio-pci mdevs", cleanName(api))
+		u.Withhold(v1alpha1.ReasonNotPCI, "its device API is %s, and KubeVirt gives VMs only vfio-pci mdevs", cleanName(api))
 	}
 	return u
 }
@@ -181,7 +181,7 @@ func (h Host) numaNode(dir string) *int32 {
 
 func (u *Unit) unreadable(err error) {
 	if err != nil {
-		u.Withhold(reasonUnreadable, "cannot %v; if this lasts, look for the device in the kernel's log", err)
+		u.Withhold(v1alpha1.ReasonUnreadable, "cannot %v; if this lasts, look for the device in the kernel's log", err)
 	}
 }
 
@@ -199,7 +199,7 @@ func (h Host) nameVGPUTypes(units []Unit) {
 	}
 	for i := range units {
 		wanted := unnamed[units[i].PCIID]
-		if units[i].Type != v1alpha1.UnitVF || len(wanted) == 0 || units[i].Reason == reasonChanging {
+		if units[i].Type != v1alpha1.UnitVF || len(wanted) == 0 || units[i].Reason == v1alpha1.ReasonChanging {
 			continue
 		}
 		text, _ := h.read(units[i].dir + "/nvidia/creatable_vgpu_types")
@@ -228,7 +228,7 @@ func onePerGroup(units []Unit, named map[string]bool) {
 	}
 	for i := range units {
 		if u := &units[i]; u.Healthy && chosen[*u.IOMMUGroup] != u {
-			u.Withhold(reasonSharedGroup, "shares IOMMU group %d with %s, and a group goes to one VM; "+
+			u.Withhold(v1alpha1.ReasonSharedGroup, "shares IOMMU group %d with %s, and a group goes to one VM; "+
 				"to part two cards, enable ACS in the firmware or move one to another slot", *u.IOMMUGroup, chosen[*u.IOMMUGroup].ID)
 			u.DeviceNodes = nil
 		}

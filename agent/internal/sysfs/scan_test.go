@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
@@ -48,5 +49,5 @@ func TestAScanFromKnownUnitsFindsWhatAFreshOneDoes(t *testing.T) {
 	require.NoError(t, os.Remove(place(gpu+"/driver")))
 	require.NoError(t, os.Remove(place(mdevDevices+mdev)))
 	assert.Equal(t, scan(nil), scan(known))
-	assert.Equal(t, reasonNoDriver, scan(known)[1].Reason)
+	assert.Equal(t, v1alpha1.ReasonNoDriver, scan(known)[1].Reason)
 }

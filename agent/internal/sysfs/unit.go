@@ -12,23 +12,6 @@ import (
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 )
 
-// The reasons for which this package withholds a unit.
-const (
-	reasonUnreadable        = "Unreadable"
-	reasonHostsVGPUs        = "HostsVGPUs"
-	reasonNoVGPUType        = "NoVGPUType"
-	reasonNotPCI            = "NotPCI"
-	reasonPCIDomain         = "PCIDomain"
-	reasonNoIOMMU           = "NoIOMMU"
-	reasonNoDriver          = "NoDriver"
-	reasonHostDriver        = "HostDriver"
-	reasonGroupNotViable    = "GroupNotViable"
-	reasonSharedGroup       = "SharedGroup"
-	reasonDeviceNodeMissing = "DeviceNodeMissing"
-	reasonModuleMissing     = "ModuleMissing"
-	reasonChanging          = "Changing"
-)
-
 // Unit is a unit as GPUNode shows it, with what else the agent needs to know.
 type Unit struct {
 	v1alpha1.Unit
@@ -63,7 +46,7 @@ func (u *Unit) Withhold(reason, format string, args ...any) {
 
 // WithholdForChange marks it as part of a card that is being set up.
 func (u *Unit) WithholdForChange() {
-	u.Withhold(reasonChanging, "its card is being set up as a GPULayout says; the GPUNode's status.cards has the step")
+	u.Withhold(v1alpha1.ReasonChanging, "its card is being set up as a GPULayout says; the GPUNode's status.cards has the step")
 }
 
 // Physical returns the address of the card that the unit is, or is part of. It is empty if that is no PCI device.
@@ -77,7 +60,7 @@ func (u *Unit) Physical() string {
 // Vacant reports that the function is listed only to explain itself: its capacity is in
 // other units, or not made yet. It belongs to no class, so that nothing is counted twice.
 func (u *Unit) Vacant() bool {
-	return u.Reason == reasonHostsVGPUs || u.Reason == reasonNoVGPUType || u.Shadowed()
+	return u.Reason == v1alpha1.ReasonHostsVGPUs || u.Reason == v1alpha1.ReasonNoVGPUType || u.Shadowed()
 }
 
 // Console reports that the unit is the display of a BMC or a hypervisor, and has not been set up for VMs.
@@ -89,4 +72,4 @@ func (u *Unit) Console() bool {
 var consoles = []string{"1a03", "102b", "19e5:1711", "1234", "1013", "1af4", "15ad", "1b36", "1414", "1d0f:1111"}
 
 // Shadowed reports that the unit would be usable, but for another in its group.
-func (u *Unit) Shadowed() bool { return u.Reason == reasonSharedGroup }
+func (u *Unit) Shadowed() bool { return u.Reason == v1alpha1.ReasonSharedGroup }

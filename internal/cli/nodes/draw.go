@@ -200,7 +200,7 @@ func (u *Unit) remark(wide bool) string {
 		parts = append(parts, u.UsedBy.Namespace+" pod/"+u.UsedBy.Pod)
 	}
 	switch {
-	case u.State == Cordoned && (u.Reason == "" || u.Reason == string(Cordoned)):
+	case u.State == Cordoned && (u.Reason == "" || u.Reason == v1alpha1.ReasonCordoned):
 		parts = append(parts, "cordoned")
 	case u.Reason != "":
 		parts = append(parts, u.Reason+": "+u.Message)

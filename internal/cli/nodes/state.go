@@ -58,7 +58,7 @@ func stateOf(node *v1alpha1.GPUNode, u *v1alpha1.Unit) State {
 		return Inactive
 	case live.Cordoned(node, u):
 		return Cordoned
-	case u.UsedBy != nil && (u.Healthy || u.Reason == "InUseElsewhere"):
+	case u.UsedBy != nil && (u.Healthy || u.Reason == v1alpha1.ReasonInUseElsewhere):
 		return InUse
 	case !u.Healthy:
 		return Faulty

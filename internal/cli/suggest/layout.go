@@ -19,12 +19,15 @@ const (
 	layoutName  = "passthrough"
 )
 
+// mendedByBinding are the reasons that end when a card and its other functions are bound to VFIO.
+var mendedByBinding = []string{v1alpha1.ReasonHostDriver, v1alpha1.ReasonNoDriver, v1alpha1.ReasonGroupNotViable}
+
 // proposeLayout adds a layout for the models that lack only VFIO, and that no layout names.
 func (r *Report) proposeLayout(layouts []*v1alpha1.GPULayout, inventories []*v1alpha1.GPUNode, nodes []*corev1.Node) {
 	ids, on := sets.Set[string]{}, sets.Set[string]{}
 	for _, inventory := range inventories {
 		for _, u := range inventory.Status.Units {
-			unbound := u.Type == v1alpha1.UnitPassthrough && slices.Contains([]string{"HostDriver", "NoDriver", "GroupNotViable"}, u.Reason)
+			unbound := u.Type == v1alpha1.UnitPassthrough && slices.Contains(mendedByBinding, u.Reason)
 			if unbound && u.UsedBy == nil && !live.Inactive(&u) && !live.Cordoned(inventory, &u) &&
 				!slices.ContainsFunc(layouts, func(l *v1alpha1.GPULayout) bool { return live.Names(l, &u) }) {
 				ids.Insert(u.PCIID)
