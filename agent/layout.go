@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/gpuberth/gpuberth/agent/internal/inventory"
 	"github.com/gpuberth/gpuberth/agent/internal/layout"
 	"github.com/gpuberth/gpuberth/agent/internal/nvml"
 	"github.com/gpuberth/gpuberth/agent/internal/sysfs"
@@ -19,22 +20,22 @@ import (
 const (
 	// staleLayoutsAfter is how long after its start the agent waits for the API server, before it acts on the last known layouts.
 	staleLayoutsAfter = 10 * time.Second
-	// processesLast is how long a list of the host's processes serves a card that only waits.
-	processesLast = 5 * time.Second
+	// processesMaxAge is how old the list of the host's processes may be for a card that is waiting.
+	processesMaxAge = 5 * time.Second
 )
 
-// layouts is what the agent has only if it sets cards up.
+// layouts is the agent's link to package layout. It is nil unless the agent sets cards up.
 type layouts struct {
 	layout.Keeper
 	began time.Time
-	// cards is the host's, or nil if it is to be read again.
+	// cards lists the host's cards. It is nil if they must be read again.
 	cards []sysfs.Function
 
 	processes   map[string][]sysfs.Process
 	processesAt time.Time
 }
 
-// layoutsOn returns those that select a node with these labels, by name.
+// layoutsOn returns the layouts whose nodeSelector passes selects, sorted by name.
 func layoutsOn(all []*v1alpha1.GPULayout, selects func(map[string]string) bool) (here []layout.Layout) {
 	for _, l := range all {
 		if selects(l.Spec.NodeSelector) {
@@ -45,6 +46,7 @@ func layoutsOn(all []*v1alpha1.GPULayout, selects func(map[string]string) bool) 
 	return here
 }
 
+// having returns a test of whether a nodeSelector selects a node with these labels.
 func having(nodeLabels map[string]string) func(map[string]string) bool {
 	return func(selector map[string]string) bool {
 		return labels.SelectorFromValidatedSet(selector).Matches(labels.Set(nodeLabels))
@@ -62,7 +64,7 @@ func (l *layouts) hostChanged() {
 	}
 }
 
-func (l *layouts) withhold(units []*unit) {
+func (l *layouts) withhold(units []*inventory.Unit) {
 	for _, u := range units {
 		if l.withdrawn(u.Physical()) {
 			u.WithholdForChange()
@@ -71,7 +73,7 @@ func (l *layouts) withhold(units []*unit) {
 }
 
 // learnTypes adds NVML's lists of vGPU types, and the names that virtual functions have been seen with.
-func learnTypes(catalogs layout.Catalogs, units []*unit, report nvml.Report) {
+func learnTypes(catalogs layout.Catalogs, units []*inventory.Unit, report nvml.Report) {
 	for _, u := range units {
 		if u.VGPUType != 0 && u.Profile != "" {
 			catalogs.Add(u.PCIID, []sysfs.Type{{ID: strconv.Itoa(int(u.VGPUType)), Profile: u.Profile}}, false)
@@ -87,7 +89,7 @@ func learnTypes(catalogs layout.Catalogs, units []*unit, report nvml.Report) {
 }
 
 // keepLayouts takes the cards one step towards their layouts. It reports whether to do so again soon.
-func (a *agent) keepLayouts(ctx context.Context, node *nodeUse) (cards []v1alpha1.Card, soon bool) {
+func (a *agent) keepLayouts(ctx context.Context, node *cardUse) (cards []v1alpha1.Card, soon bool) {
 	l := a.layouts
 	switch {
 	case l == nil:
@@ -97,13 +99,14 @@ func (a *agent) keepLayouts(ctx context.Context, node *nodeUse) (cards []v1alpha
 	case l.cards == nil && len(a.state.Layouts) > 0:
 		var err error
 		l.cards, err = a.host.Cards()
-		if a.note("Cannot list the host's cards", err); err != nil {
+		a.logOnce("Cannot list the host's cards", err)
+		if err != nil {
 			return a.shown.Cards, true
 		}
 	}
 	learnTypes(l.Memory.Catalogs, node.units, node.report)
 	cards, soon = l.Advance(ctx, layout.Targets(a.state.Layouts, l.cards), node)
-	// The names are lost to sysfs once a card is full.
+	// sysfs stops listing the types' names once a card is full.
 	for pciID, catalog := range l.Memory.Catalogs {
 		for id, t := range catalog.Types {
 			a.state.VGPUTypes[pciID+"/"+id] = t.Profile

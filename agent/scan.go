@@ -5,6 +5,8 @@ import (
 	"context"
 	"time"
 
+	"github.com/gpuberth/gpuberth/agent/internal/classify"
+	"github.com/gpuberth/gpuberth/agent/internal/inventory"
 	"github.com/gpuberth/gpuberth/agent/internal/layout"
 	"github.com/gpuberth/gpuberth/agent/internal/nvml"
 	"github.com/gpuberth/gpuberth/agent/internal/sysfs"
@@ -17,30 +19,30 @@ const nvmlLimit = 15 * time.Second
 // Scan reads a host once, with no cluster and no kubelet. It returns what the host's GPUNode would
 // show under these classes, which must be valid. The node's labels are unknown, so every class applies.
 func Scan(ctx context.Context, hostRoot string, gpuClasses []*v1alpha1.GPUClass) (v1alpha1.GPUNodeStatus, error) {
-	classes := classesAnywhere(gpuClasses)
-	_, units, report, err := readOnce(ctx, hostRoot, namedIDs(classes))
+	classes := classify.Anywhere(gpuClasses)
+	_, units, report, err := readOnce(ctx, hostRoot, classify.NamedIDs(classes))
 	if err != nil {
 		return v1alpha1.GPUNodeStatus{}, err
 	}
-	failed := faults{}
-	failed.record(report.Faults, nil)
-	failed.withhold(units)
-	classify(units, classes)
-	return newStatus(units), nil
+	failed := inventory.Faults{}
+	failed.Record(report.Faults, nil)
+	failed.Withhold(units)
+	classify.Assign(units, classes)
+	return inventory.Status(units), nil
 }
 
-func readOnce(ctx context.Context, hostRoot string, named map[string]bool) (host sysfs.Host, units []*unit, report nvml.Report, err error) {
+func readOnce(ctx context.Context, hostRoot string, named map[string]bool) (host sysfs.Host, units []*inventory.Unit, report nvml.Report, err error) {
 	if host, err = sysfs.Open(hostRoot); err != nil {
 		return host, nil, report, err
 	}
 	found, err := host.Scan(named, nil, nil)
-	units = newUnits(found)
-	report = nvml.Describe(ctx, hostRoot, nvmlRequest(units, func(string) bool { return false }).Describe, nvmlLimit)
-	describe(units, report, map[string]string{})
+	units = inventory.New(found)
+	report = nvml.Describe(ctx, hostRoot, inventory.NVMLRequest(units, func(string) bool { return false }).Describe, nvmlLimit)
+	inventory.Describe(units, report, map[string]string{})
 	return host, units, report, err
 }
 
-// CardPlan is what the agent would do to one card. One that would change at once is Changing.
+// CardPlan is what the agent would do to one card. A card that would change at once is Changing.
 type CardPlan struct {
 	v1alpha1.Card
 	// Steps are in words. A card that is Waiting takes them only when its wait is over.
@@ -48,7 +50,7 @@ type CardPlan struct {
 }
 
 // PlanLayouts reads a host once, and says what some valid layouts would do to it. It changes nothing.
-// With no cluster and no kubelet it knows of no hold, and of a VM only by its process.
+// With no cluster and no kubelet it cannot see holds, and it sees a VM only as a process that has the card open.
 // If nodeLabels is nil, every layout applies.
 func PlanLayouts(ctx context.Context, hostRoot string, all []*v1alpha1.GPULayout, nodeLabels map[string]string) ([]CardPlan, error) {
 	host, units, report, err := readOnce(ctx, hostRoot, nil)

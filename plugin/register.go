@@ -18,12 +18,12 @@ import (
 )
 
 const (
-	// The first pause lets kubelet finish with the old stream, whose end would disconnect a new one.
+	// firstPause lets kubelet close the old stream first. Closing it later would disconnect the new stream.
 	firstPause = 50 * time.Millisecond
-	// The longest is short because nothing is allocatable meanwhile, and a failed try costs one connect(2).
+	// longestPause is short because nothing is allocatable meanwhile, and a failed try costs one connect(2).
 	longestPause = time.Second
-	// patience bounds Register, the wait for kubelet's stream after it, and calls that outlast a session.
-	patience = 15 * time.Second
+	// timeout bounds Register, the wait for kubelet's stream after it, and calls that are still running when a session ends.
+	timeout = 15 * time.Second
 )
 
 // stayRegistered runs one session after another until ctx ends.
@@ -91,7 +91,7 @@ func (s *Server) session(ctx context.Context) error {
 	case <-service.streaming:
 	case <-ctx.Done():
 		return nil
-	case <-time.After(patience):
+	case <-time.After(timeout):
 		return errors.New("kubelet accepted the registration and did not ask for the devices")
 	}
 	s.report(nil)
@@ -122,7 +122,7 @@ func (s *Server) listen(ctx context.Context, service pluginapi.DevicePluginServe
 		_ = server.Serve(listener)
 	}()
 	return func() {
-		force := time.AfterFunc(patience, server.Stop)
+		force := time.AfterFunc(timeout, server.Stop)
 		defer force.Stop()
 		server.GracefulStop()
 		<-served
@@ -135,7 +135,7 @@ func (s *Server) register(ctx context.Context, kubelet string) error {
 		return err
 	}
 	defer func() { _ = conn.Close() }()
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	_, err = pluginapi.NewRegistrationClient(conn).Register(ctx, &pluginapi.RegisterRequest{
 		Version:      pluginapi.Version,

@@ -36,7 +36,7 @@ type Config struct {
 	// Dir is kubelet's device-plugins directory.
 	Dir      string
 	Resource string
-	// Prefer advises which devices to take: size of the available ones, all of mustInclude among them.
+	// Prefer advises which devices to take: it returns size of the available IDs, including all of mustInclude.
 	Prefer func(available, mustInclude []string, size int) []string
 	// Allocate is called only with IDs that are listed as healthy. An error fails the pod.
 	Allocate func(ids []string) (Allocation, error)
@@ -158,8 +158,8 @@ func (s *Server) count(change func(*Stats)) {
 	change(&s.stats)
 }
 
-// Reregister ends kubelet's stream and registers again. It is for when kubelet has
-// dropped the name and left the stream open, as it does when a second plugin on that name exits.
+// Reregister ends kubelet's stream and registers again. When a second plugin with the same name exits,
+// kubelet drops the name but leaves this server's stream open, so the server cannot notice by itself.
 func (s *Server) Reregister() {
 	s.mu.Lock()
 	defer s.mu.Unlock()

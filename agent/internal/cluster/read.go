@@ -11,13 +11,13 @@ import (
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 )
 
-// These ask the API server itself, so the answer is as new as the question.
+// These methods ask the API server, not a cache, so their answers are current.
 
 func (c *Client) onThisNode() fields.Selector {
 	return fields.OneTermEqualSelector("status.nodeName", c.nodeName)
 }
 
-// Devices lists those on the node.
+// Devices lists the GPUDevices on the node.
 func (c *Client) Devices(ctx context.Context) (devices []*v1alpha1.GPUDevice, err error) {
 	var list v1alpha1.GPUDeviceList
 	if err := c.rest.Get().Resource("gpudevices").Param("fieldSelector", c.onThisNode().String()).Do(ctx).Into(&list); err != nil {

@@ -1,6 +1,7 @@
 // Package cluster is the agent's whole use of the API server: it watches the classes, the
-// Node's labels and the GPUNode, and writes the GPUNode's status. For layouts it also reads
-// those, and the node's devices and allocatable. It imports only api from this module. It avoids client-go's typed clients, whose scheme would double the agent's memory.
+// Node's labels and the GPUNode, and writes the GPUNode's status. For layouts it also reads the
+// GPULayouts, the node's GPUDevices and the Node's allocatable. It imports only api from this module.
+// It avoids client-go's typed clients, whose scheme would double the agent's memory.
 package cluster
 
 import (
@@ -141,7 +142,7 @@ func dropManagedFields(object any) (any, error) {
 	return object, nil
 }
 
-// Run watches and publishes until ctx ends. It outlasts any absence of the API server.
+// Run watches and publishes until ctx ends. It keeps trying while the API server is away.
 func (c *Client) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()

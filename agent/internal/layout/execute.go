@@ -27,8 +27,8 @@ const (
 // Executor changes the host whose / is at Root.
 type Executor struct{ Root string }
 
-// Do takes one step, and checks that it has had its effect: drivers_probe, for one, succeeds when it binds nothing.
-// When the context ends it kills what it has started. It returns once that has gone, which a driver can prevent.
+// Do takes one step, and checks that it has had its effect: drivers_probe succeeds even when it binds nothing.
+// When the context ends, Do kills its child process and waits for it to exit. A driver can delay that without limit.
 func (e Executor) Do(ctx context.Context, s Step) error {
 	dir := pciBus + "devices/" + s.Device
 	switch s.Verb {
@@ -98,7 +98,7 @@ func (e Executor) set(ctx context.Context, path, value string) error {
 	})
 }
 
-// effect waits for what follows from a write, unless that has failed.
+// effect waits until seen is true. It returns err at once if the write failed.
 func (Executor) effect(ctx context.Context, err error, otherwise string, seen func() bool) error {
 	ctx, cancel := context.WithTimeout(ctx, effectLimit)
 	defer cancel()
@@ -117,7 +117,7 @@ func (e Executor) exists(path string) bool {
 	return err == nil
 }
 
-// run starts one of the host's programs under a root of the host's.
+// run starts one of the host's programs with root, a directory of the host, as its /.
 func (e Executor) run(ctx context.Context, root, program string, args ...string) error {
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Dir, cmd.Env = "/", []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin"}

@@ -46,10 +46,14 @@ func (k *Keeper) collect(p *progress) {
 	default:
 		return
 	}
-	if p.job = nil; j.err != nil {
+	p.job = nil
+	switch {
+	case j.err != nil:
 		k.fail(p, j.what, j.err)
-	} else if p.confirmed = j.confirms; !j.confirms {
-		p.failure = nil
+	case j.confirms:
+		p.confirmed = true
+	default:
+		p.confirmed, p.failure = false, nil
 	}
 	k.learn(p, j.card, j.readErr)
 }
@@ -61,7 +65,8 @@ func (j *job) overdue(limit time.Duration) *Trouble {
 	return failed(v1alpha1.ReasonStepFailed, "cannot %s: it has not ended in %s; it is tried again when the driver lets it end, which may take a reboot", j.what, limit)
 }
 
-// read is done in the background for a card that an earlier agent left busy: its step may still be stuck in the driver.
+// read reads a card that is new or stale. If an earlier agent left the card busy, it reads in the background:
+// that agent's step may still be stuck in the driver.
 func (k *Keeper) read(ctx context.Context, p *progress) {
 	switch {
 	case p.job != nil || p.card != nil && (!p.stale || k.Busy(p.address)):
@@ -74,7 +79,8 @@ func (k *Keeper) read(ctx context.Context, p *progress) {
 }
 
 func (k *Keeper) learn(p *progress, card sysfs.Card, err error) {
-	if p.card, p.stale = &card, false; err != nil {
+	p.card, p.stale = &card, false
+	if err != nil {
 		p.card, p.failure = nil, unreadable(err)
 		k.release(p)
 		return

@@ -19,7 +19,7 @@ const (
 
 // Node is what a Keeper needs of the rest of the agent, as one reconcile sees it.
 type Node interface {
-	// Use says who has a card, or counts on it. With fresh, nothing of it is from an earlier look at the host.
+	// Use says who has a card, or counts on it. With fresh, it reads the host's processes again.
 	Use(address string, fresh bool) Use
 	// Released reports whether kubelet and NVML have let go of a withdrawn card.
 	Released(address string) bool
@@ -29,7 +29,7 @@ type Node interface {
 	Save() error
 }
 
-// Keeper takes each card through its steps. All its methods are for one goroutine, which they never hold up.
+// Keeper takes each card through its steps. All its methods are for one goroutine, and none blocks.
 type Keeper struct {
 	Host     sysfs.Host
 	Executor Executor
@@ -49,7 +49,7 @@ type progress struct {
 	// card is as it was last read, or nil.
 	card  *sysfs.Card
 	stale bool
-	// withdrawn counts the calls of Advance since its units were to be withheld. 0: they are not.
+	// withdrawn counts the calls of Advance since the card's units were first withheld. It is 0 while they are offered.
 	withdrawn int
 	confirmed bool
 	job       *job
@@ -109,7 +109,8 @@ func (k *Keeper) Advance(ctx context.Context, targets []Target, node Node) (card
 		if named[address] {
 			continue
 		}
-		if k.collect(p); p.job == nil {
+		k.collect(p)
+		if p.job == nil {
 			k.forget(p)
 			delete(k.cards, address)
 		}
@@ -118,7 +119,8 @@ func (k *Keeper) Advance(ctx context.Context, targets []Target, node Node) (card
 }
 
 func (k *Keeper) advance(ctx context.Context, p *progress, t Target, node Node) *Trouble {
-	if k.collect(p); p.job != nil {
+	k.collect(p)
+	if p.job != nil {
 		return cmp.Or(p.job.overdue(k.Limit), p.failure, changing("%s", p.job.what))
 	}
 	change := k.Memory.Changes[p.address]
@@ -147,9 +149,10 @@ func (k *Keeper) advance(ctx context.Context, p *progress, t Target, node Node) 
 		return p.failure
 	}
 
-	// 2. Withdraw its units. Only the second reconcile from now has a view of kubelet that is newer than that.
+	// 2. Withdraw its units. The next reconcile tells kubelet, and only the one after that sees kubelet's answer.
 	if !k.Busy(p.address) {
-		if p.withdrawn++; p.withdrawn <= 2 {
+		p.withdrawn++
+		if p.withdrawn <= 2 {
 			k.Wake()
 		}
 		if p.withdrawn <= 2 || !node.Released(p.address) {
@@ -162,7 +165,7 @@ func (k *Keeper) advance(ctx context.Context, p *progress, t Target, node Node) 
 		}
 	}
 
-	// 4. Take the first step, if an agent that follows this one would know of it.
+	// 4. Save the change, so that a restarted agent knows of it. Then take the first step.
 	change = cmp.Or(change, &Change{Want: t.Want, Was: present(p.card, catalog)})
 	change.Busy, k.Memory.Changes[p.address] = true, change
 	if err := node.Save(); err != nil {

@@ -1,6 +1,6 @@
 package layout
 
-// Memory is what a Keeper must still know after it has been killed. It ends with the boot.
+// Memory is what a Keeper must still know after the agent restarts. A reboot clears it.
 type Memory struct {
 	Changes  map[string]*Change `json:"changes,omitempty"`
 	Catalogs Catalogs           `json:"catalogs,omitempty"`
@@ -19,10 +19,10 @@ func (m *Memory) Prepare() {
 // Change is a card on which steps have been taken, and which is not as it is wanted.
 type Change struct {
 	Want Want `json:"want"`
-	// Was is how it was before the first.
+	// Was is how the card was set up before the first step.
 	Was Want `json:"was"`
-	// Busy keeps it from kubelet and from scans until the last step, so that no VM takes it half made.
+	// Busy hides the card from kubelet and from scans until the last step, so that no VM takes it half made.
 	Busy bool `json:"busy,omitempty"`
-	// Refused is what the steps have brought to light. The card is put back as it was, and not tried again.
+	// Refused is set if the steps showed that Want is impossible. The card is put back as it was, and not tried again.
 	Refused *Trouble `json:"refused,omitempty"`
 }

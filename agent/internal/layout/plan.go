@@ -10,8 +10,8 @@ import (
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 )
 
-// Plan returns the steps that would make a card as it is wanted: none if it is so already, or cannot be.
-// Only the first is sure, and the card must be read again after it. With a trouble, none may be taken yet.
+// Plan returns the steps that would set a card up as wanted. There are none if it is set up already, or cannot be.
+// Only the first step is certain: read the card and plan again after it. If there is a Trouble, take no step yet.
 func Plan(card *sysfs.Card, want Want, catalog Catalog, use Use) ([]Step, *Trouble) {
 	var steps []Step
 	var trouble *Trouble
@@ -34,7 +34,7 @@ func Plan(card *sysfs.Card, want Want, catalog Catalog, use Use) ([]Step, *Troub
 	return steps, use.obstacle(card, steps)
 }
 
-// vgpu is one with its parent.
+// vgpu is a vGPU with its parent.
 type vgpu struct {
 	sysfs.VGPU
 	parent *sysfs.Parent
@@ -65,7 +65,7 @@ func strip(card *sysfs.Card) []Step {
 	if card.VFs == 0 {
 		return steps
 	}
-	// Only a driver can disable them, and sriov-manage leaves the card with none if it is cut short.
+	// Only a driver can disable virtual functions. An interrupted sriov-manage leaves the card with no driver.
 	if card.Driver == "" && card.IsNVIDIA() && card.Loaded[sysfs.NVIDIA] {
 		return append(steps, Step{Verb: bind, Device: card.Address, Value: sysfs.NVIDIA}, Step{Verb: manageVFs, Device: card.Address, Value: "-d"})
 	}
@@ -169,10 +169,10 @@ func noTypes(card *sysfs.Card) *Trouble {
 
 // toHost readies a card that shows no vGPU types yet.
 func toHost(card *sysfs.Card, want Want) ([]Step, *Trouble) {
-	switch strayed := card.IsNVIDIA() && card.Driver != sysfs.NVIDIA; {
-	case strayed && !card.Loaded[sysfs.NVIDIA]:
+	switch offNVIDIA := card.IsNVIDIA() && card.Driver != sysfs.NVIDIA; {
+	case offNVIDIA && !card.Loaded[sysfs.NVIDIA]:
 		return nil, waiting(v1alpha1.ReasonNoVGPUDriver, "the driver nvidia is not loaded; install NVIDIA's vGPU host driver")
-	case strayed:
+	case offNVIDIA:
 		return []Step{{Verb: bind, Device: card.Address, Value: sysfs.NVIDIA}, forecast(want)}, nil
 	case card.Driver == sysfs.NVIDIA && card.UnboundVFs > 0 && len(card.Parents) == 0:
 		return []Step{switchVFs(card, false), switchVFs(card, true), forecast(want)}, nil
@@ -186,7 +186,8 @@ func forecast(want Want) Step {
 	return Step{Verb: later, Value: fmt.Sprintf("then create %s, in the way that the driver shows by then", want)}
 }
 
-// creations returns a step for each further vGPU that there is room for, or may be once the wrong ones have gone.
+// creations returns a step for each further vGPU that fits. With afterRemovals, it counts the room that the
+// removal of the wrong vGPUs may make.
 func creations(card *sysfs.Card, wanted sysfs.Type, right []vgpu, afterRemovals bool) (steps []Step) {
 	for _, parent := range card.Parents {
 		t := sysfs.Type{ID: wanted.ID}
@@ -196,7 +197,8 @@ func creations(card *sysfs.Card, wanted sysfs.Type, right []vgpu, afterRemovals 
 			continue
 		}
 		if afterRemovals {
-			if t.Available = 1; parent.Address == card.Address {
+			t.Available = 1
+			if parent.Address == card.Address {
 				t.Available = cmp.Or(wanted.Most, maxCount)
 			}
 			for _, v := range right {

@@ -18,11 +18,11 @@ const (
 	createMDev             // the type
 	removeMDev
 	setType // NVIDIA's number, or 0
-	// later stands for steps that depend on what the earlier ones bring to light. Its Value says what they are for.
+	// later stands for steps that can be planned only after the earlier ones. Its Value says what they are for.
 	later
 )
 
-// Step is one change to a host. Each can be cut short and done again.
+// Step is one change to a host. It is safe to interrupt a step and take it again.
 type Step struct {
 	Verb Verb
 	// Device is a PCI function, or another parent of mdevs.
@@ -58,7 +58,7 @@ func (s Step) adds() bool {
 	return s.Verb == createMDev || s.Verb == setType && s.Value != "0"
 }
 
-// mdevUUID is the same after every boot. It differs between types, so that kubelet never takes one for another.
+// mdevUUID is the same after every boot. It differs between types, so that kubelet never confuses two mdevs.
 func mdevUUID(parent, typeID string, n int) string {
 	return uuid.NewSHA1(uuid.NameSpaceURL, fmt.Appendf(nil, "gpuberth.io/%s/%s/%d", parent, typeID, n)).String()
 }

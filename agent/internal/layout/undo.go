@@ -9,7 +9,7 @@ import (
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 )
 
-// No layout asks for these modes. A card is put back in them.
+// No layout asks for these modes. They describe how a card was before a change, so that the change can be undone.
 const (
 	// modeEmpty is on its vendor's driver, with no vGPUs.
 	modeEmpty v1alpha1.Mode = "Empty"
@@ -17,14 +17,14 @@ const (
 	modeBare v1alpha1.Mode = "Bare"
 )
 
-// plan undoes a change that turns out to be impossible half way.
+// plan is Plan for a card that may be half changed. If the change turns out to be impossible, plan undoes it.
 func (k *Keeper) plan(p *progress, want Want, catalog Catalog, use *Use) ([]Step, *Trouble) {
 	steps, trouble := Plan(p.card, want, catalog, *use)
 	change := k.Memory.Changes[p.address]
 	if change == nil {
 		return steps, trouble
 	}
-	// A card that has left VFIO for a driver which may never host vGPUs is given one step's time.
+	// A card that has left VFIO waits at most one step's time for its new driver to show vGPU types.
 	stalled := trouble != nil && trouble.Reason == v1alpha1.ReasonNoVGPUDriver || p.failure != nil && len(steps) > 0 && steps[0] == switchVFs(p.card, true)
 	switch {
 	case change.Refused != nil:
@@ -42,17 +42,18 @@ func (k *Keeper) plan(p *progress, want Want, catalog Catalog, use *Use) ([]Step
 		want = change.Was
 		steps, _ = Plan(p.card, want, catalog, *use)
 	}
-	// No hold loses by the rest of the vGPUs that a change has begun to make.
+	// Steps that only add vGPUs take nothing from a hold, so holds do not stop a change that has begun.
 	if !slices.ContainsFunc(steps, func(s Step) bool { return !s.adds() }) {
 		use.Classes = nil
 	}
-	if steps, trouble = Plan(p.card, want, catalog, *use); len(steps) == 0 && change.Refused != nil {
+	steps, trouble = Plan(p.card, want, catalog, *use)
+	if len(steps) == 0 && change.Refused != nil {
 		return nil, change.Refused
 	}
 	return steps, trouble
 }
 
-// present returns what a card would have to be made, to be as it is now. Of mixed vGPUs it keeps the first one's profile.
+// present describes a card's current setup as a Want. If its vGPUs are of mixed types, it keeps the first type only.
 func present(card *sysfs.Card, catalog Catalog) Want {
 	vgpus := vgpusOf(card)
 	switch {

@@ -15,21 +15,22 @@ type Use struct {
 	Cordoned bool
 	// KubeletErr is set if it is not known which pods have it.
 	KubeletErr error
-	// Undescribed is true until NVML has answered for it. Other plugins know a card by the UUID that it gives.
+	// Undescribed is true until NVML has given the card's UUID. Other plugins know the card by that UUID.
 	Undescribed bool
 	// Pods have units of it. Each is in words, such as "pod ns/name".
 	Pods []string
 	// Plugins are the resource names under which others offer it.
 	Plugins []string
-	// Processes returns those of the whole host, by device node. That is costly, so it is asked last. It may be nil.
+	// Processes returns the host's processes by the device node that they have open. It is costly, so it is called last.
+	// It may be nil.
 	Processes func() map[string][]sysfs.Process
-	// Classes are those that it has units in.
+	// Classes are the classes in which the card has units.
 	Classes []ClassUse
 	// HoldsUnknown is true if the API server has not told which devices are on the node.
 	HoldsUnknown bool
 }
 
-// ClassUse is how far the node could do without a card's units of one class.
+// ClassUse says whether the node can spare a card's units of one class.
 type ClassUse struct {
 	Name string
 	// Devices are the GPUDevices on the node. Needed counts their units, and those of pods that have no device.
@@ -44,9 +45,9 @@ func (u Use) obstacle(card *sysfs.Card, steps []Step) *Trouble {
 	switch {
 	case card.BootDisplay:
 		return waiting(v1alpha1.ReasonBootDisplay, "it is the host's boot display; choose another in the firmware and reboot, or leave it out of the layout")
-	case len(card.Strangers) > 0:
+	case len(card.Others) > 0:
 		var others []string
-		for _, f := range card.Strangers {
+		for _, f := range card.Others {
 			others = append(others, fmt.Sprintf("%s (%s, on %s)", f.Address, f.PCIID, cmp.Or(f.Driver, "no driver")))
 		}
 		return waiting(v1alpha1.ReasonSharedGroup, "its IOMMU group also holds %s; enable ACS in the firmware, or move the card to another slot", some(others))
@@ -76,7 +77,8 @@ func (u Use) obstacle(card *sysfs.Card, steps []Step) *Trouble {
 	return nil
 }
 
-// hostUsers leaves out NVIDIA's daemons, which keep every card open. One of them would make an unbind hang.
+// hostUsers returns the processes that have the card open. NVIDIA's daemons keep every card open, and are left out.
+// nvidia-persistenced counts only for an unbind, which it would make hang.
 func (u Use) hostUsers(card *sysfs.Card, steps []Step) (users []string) {
 	if u.Processes == nil {
 		return nil

@@ -53,7 +53,7 @@ type Target struct {
 	Trouble *Trouble
 }
 
-// Targets returns, by address, the cards that layouts name, and the addresses that are no card's.
+// Targets returns, by address, the cards that layouts name, and the named addresses at which there is no card.
 func Targets(layouts []Layout, cards []sysfs.Function) []Target {
 	targets := map[string]Target{}
 	for _, l := range slices.SortedFunc(slices.Values(layouts), func(a, b Layout) int { return cmp.Compare(a.Name, b.Name) }) {

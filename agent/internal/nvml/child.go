@@ -102,9 +102,9 @@ func startChild(library string, request Request) (*child, error) {
 	return c, nil
 }
 
-// follow hands over each message until the child exits, ctx ends, or it is silent for longer than patience.
+// follow hands over each message until the child exits, ctx ends, or it is silent for longer than limit.
 // Then it ends the child.
-func (c *child) follow(ctx context.Context, patience time.Duration, handle func(message)) error {
+func (c *child) follow(ctx context.Context, limit time.Duration, handle func(message)) error {
 	defer func() {
 		_ = c.process.Kill()
 		_ = c.messages.Close()
@@ -113,12 +113,12 @@ func (c *child) follow(ctx context.Context, patience time.Duration, handle func(
 	decoder := json.NewDecoder(c.messages)
 	for {
 		var m message
-		_ = c.messages.SetReadDeadline(time.Now().Add(patience))
+		_ = c.messages.SetReadDeadline(time.Now().Add(limit))
 		switch err := decoder.Decode(&m); {
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
 		case errors.Is(err, os.ErrDeadlineExceeded):
-			return fmt.Errorf("a call has not returned in %v", patience)
+			return fmt.Errorf("a call has not returned in %v", limit)
 		case errors.Is(err, io.EOF):
 			return c.wait(ctx)
 		case err != nil:

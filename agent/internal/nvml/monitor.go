@@ -94,8 +94,8 @@ type Monitor struct {
 	hostRoot string
 	changed  func()
 	log      *slog.Logger
-	// patience returns how long the next probe may be silent.
-	patience func() time.Duration
+	// silenceLimit returns how long the next probe may be silent.
+	silenceLimit func() time.Duration
 
 	mu      sync.Mutex
 	request Request
@@ -106,9 +106,9 @@ type Monitor struct {
 	serving []string
 }
 
-// NewMonitor returns a monitor that calls changed when it has news. changed must not block.
+// NewMonitor returns a monitor that calls changed when the report changes. changed must not block.
 func NewMonitor(hostRoot string, changed func(), log *slog.Logger) *Monitor {
-	return &Monitor{hostRoot: hostRoot, changed: changed, log: log, patience: func() time.Duration { return hangLimit }, supersede: func() {}, report: newReport()}
+	return &Monitor{hostRoot: hostRoot, changed: changed, log: log, silenceLimit: func() time.Duration { return hangLimit }, supersede: func() {}, report: newReport()}
 }
 
 // Sync sets the request and returns what is known so far. Each fault is returned once.
@@ -183,7 +183,7 @@ func (m *Monitor) probeOnce(ctx, current context.Context, request Request) error
 	}
 	var trouble error
 	watching := 0
-	err = c.follow(current, m.patience(), func(msg message) {
+	err = c.follow(current, m.silenceLimit(), func(msg message) {
 		switch {
 		case msg.Trouble != "":
 			trouble = errors.New(msg.Trouble)

@@ -44,7 +44,7 @@ func TestAMonitorEndsAHungProbeAndLoadsTheUpgradedLibrary(t *testing.T) {
 	install(t, root, hang)
 	m := NewMonitor(root, func() {}, slog.New(slog.DiscardHandler))
 	var upgraded atomic.Bool
-	m.patience = func() time.Duration {
+	m.silenceLimit = func() time.Duration {
 		if upgraded.Load() {
 			return hangLimit
 		}

@@ -41,7 +41,7 @@ type View struct {
 	// Allocatable holds the IDs of the healthy devices, used or not, by resource name.
 	Allocatable map[string][]string
 
-	// informed is true if kubelet has a pod from the API server. It gets all of those at once.
+	// informed is true if kubelet lists a pod from the API server. It gets all such pods at once, so its list is complete.
 	informed bool
 }
 
@@ -56,9 +56,9 @@ type Client struct {
 
 	last     View
 	informed int64
-	// silent is what was allocatable in an earlier run of kubelet, and is not in the present one yet.
-	silent      map[string][]string
-	silentUntil time.Time
+	// unregistered is what was allocatable before kubelet restarted, and whose plugin has not registered again yet.
+	unregistered      map[string][]string
+	unregisteredUntil time.Time
 }
 
 // New returns a client of the kubelet whose root directory is given. uses and informed
@@ -81,7 +81,7 @@ func (c *Client) Close() {
 }
 
 // Read returns kubelet's view. With an error it returns the last view that it had.
-// ours names the resources that the caller serves itself, and so needs no reminder of.
+// ours is true for the resource names that the caller serves. They are not carried over a restart of kubelet.
 func (c *Client) Read(ctx context.Context, ours func(resource string) bool) (View, error) {
 	socket, view, err := c.ask(ctx)
 	if err != nil {
@@ -90,9 +90,9 @@ func (c *Client) Read(ctx context.Context, ours func(resource string) bool) (Vie
 		return c.last, fmt.Errorf("asking kubelet which devices are in use: %w", err)
 	}
 	if !sameSocket(socket, c.socket) {
-		c.socket, c.silent, c.silentUntil = socket, c.last.Allocatable, time.Now().Add(warmUp)
+		c.socket, c.unregistered, c.unregisteredUntil = socket, c.last.Allocatable, time.Now().Add(warmUp)
 	}
-	c.withSilent(view.Allocatable, ours)
+	c.addUnregistered(view.Allocatable, ours)
 	if run := socket.ModTime().UnixNano(); view.informed {
 		c.informed = run
 	} else if c.informed != run {
@@ -111,21 +111,21 @@ func sameSocket(a, b os.FileInfo) bool {
 	return b != nil && os.SameFile(a, b) && a.ModTime().Equal(b.ModTime())
 }
 
-// withSilent adds the names that were allocatable before kubelet restarted, and whose plugins have not registered again yet.
-func (c *Client) withSilent(allocatable map[string][]string, ours func(string) bool) {
+// addUnregistered adds the names that were allocatable before kubelet restarted, and whose plugins have not registered again yet.
+func (c *Client) addUnregistered(allocatable map[string][]string, ours func(string) bool) {
 	still := map[string][]string{}
-	for resource, ids := range c.silent {
-		if len(allocatable[resource]) == 0 && !ours(resource) && time.Now().Before(c.silentUntil) {
+	for resource, ids := range c.unregistered {
+		if len(allocatable[resource]) == 0 && !ours(resource) && time.Now().Before(c.unregisteredUntil) {
 			allocatable[resource], still[resource] = ids, ids
 		}
 	}
-	c.silent = still
+	c.unregistered = still
 }
 
 // Informed identifies the last run of kubelet that was seen to know its pods.
 func (c *Client) Informed() int64 { return c.informed }
 
-// UsesChanged reports whether pods have other devices than at the last Read, or that cannot be told.
+// UsesChanged reports whether pods have other devices than at the last Read, or kubelet does not answer.
 // It costs a fraction of Read, which also lists KubeVirt's thousands of devices.
 func (c *Client) UsesChanged(ctx context.Context) bool {
 	if c.conn == nil {

@@ -37,20 +37,20 @@ type Function struct {
 // OnVFIO reports whether its driver is vfio-pci or a variant.
 func (f Function) OnVFIO() bool { return isVFIO(f.Driver) }
 
-// IsNVIDIA reports whether that is its vendor.
+// IsNVIDIA reports whether NVIDIA is its vendor.
 func (f Function) IsNVIDIA() bool { return strings.HasPrefix(f.PCIID, "10de:") }
 
-// Card is all that bears on changing how a card is set up.
+// Card is what a layout needs to know about a card.
 type Card struct {
 	Function
 	Grouped, BootDisplay bool
-	// Companions are its other functions. Strangers are the other members of its IOMMU group, bridges aside.
-	Companions, Strangers []Function
+	// Companions are its other functions. Others are the remaining members of its IOMMU group, except bridges.
+	Companions, Others []Function
 	// VFIODriver is its variant driver if the kernel has one, and otherwise vfio-pci.
 	VFIODriver string
-	// Loaded says which of that, vfio-pci and nvidia are.
+	// Loaded says, for VFIODriver, vfio-pci and nvidia, whether the driver is loaded.
 	Loaded map[string]bool
-	// VFs are the virtual functions that are enabled, UnboundVFs those of them that have no driver, and TotalVFs how many it can have.
+	// VFs counts the enabled virtual functions, and UnboundVFs those of them with no driver. TotalVFs is the card's limit.
 	VFs, UnboundVFs, TotalVFs int
 	// Parents are where its vGPUs are made: the card itself, or its virtual functions.
 	Parents []Parent
@@ -61,8 +61,9 @@ type Card struct {
 // Parent is a function that hosts mdevs, or one of NVIDIA's that is itself a vGPU once it has a type.
 type Parent struct {
 	Address string
-	Typed   bool
-	// Types are all that it knows if it hosts mdevs, and otherwise those that it could take now.
+	// Typed is true for an NVIDIA function that becomes a vGPU when it is given a type.
+	Typed bool
+	// Types lists every mdev type of the parent. A Typed parent lists only the types that it could take now.
 	Types []Type
 	VGPUs []VGPU
 }
@@ -78,7 +79,7 @@ type Type struct {
 // VGPU is an mdev, by its UUID, or a virtual function with a type, by its address.
 type VGPU struct{ ID, Type string }
 
-// Cards lists, by address, the GPUs and NVSwitches that are no virtual functions. It reads nothing that a driver could hold up.
+// Cards lists, by address, the GPUs and NVSwitches that are not virtual functions. No driver can block its reads.
 func (h Host) Cards() ([]Function, error) {
 	addresses, err := h.listBus(pciDevices)
 	slices.Sort(addresses)
@@ -107,7 +108,7 @@ func (h Host) function(address string) (f Function, err error) {
 	return f, cmp.Or(idErr, classErr, err)
 }
 
-// Card reads one card. It may block for as long as a driver is binding or unbinding that.
+// Card reads one card. It may block for as long as a driver is binding or unbinding the card.
 func (h Host) Card(address string) (c Card, err error) {
 	if c.Function, err = h.function(address); err != nil {
 		return c, err
@@ -124,7 +125,8 @@ func (h Host) Card(address string) (c Card, err error) {
 		} else if vf == "" {
 			break
 		}
-		if parts = append(parts, vf); !h.exists(pciDevices + vf + "/driver") {
+		parts = append(parts, vf)
+		if !h.exists(pciDevices + vf + "/driver") {
 			c.UnboundVFs++
 		}
 	}
@@ -153,7 +155,7 @@ func (h Host) optionalNumber(path string) (int, error) {
 	return int(number), err
 }
 
-// readNeighbours takes the card's own parts, which are none.
+// readNeighbours fills in Companions and Others. parts are the card and its virtual functions, which are neither.
 func (h Host) readNeighbours(c *Card, parts []string) error {
 	members, err := h.listBus(pciDevices + c.Address + "/iommu_group/devices")
 	c.Grouped = len(members) > 0
@@ -168,7 +170,7 @@ func (h Host) readNeighbours(c *Card, parts []string) error {
 		if slices.Contains(parts, address) {
 			continue
 		}
-		// A member that cannot be read is a stranger.
+		// A member that cannot be read goes to Others.
 		f, _ := h.function(address)
 		// An integrated GPU shares its slot with the board's own controllers, which have another vendor's ID.
 		sameSlot, grouped := address[:len(address)-1] == c.Address[:len(c.Address)-1], slices.Contains(members, address)
@@ -176,7 +178,7 @@ func (h Host) readNeighbours(c *Card, parts []string) error {
 		if sameSlot && ours && slices.Contains(companionClasses, f.class>>8) {
 			c.Companions = append(c.Companions, f)
 		} else if f.class>>8 != pciBridge && grouped {
-			c.Strangers = append(c.Strangers, f)
+			c.Others = append(c.Others, f)
 		}
 	}
 	return err
@@ -216,7 +218,8 @@ var maxInstance = regexp.MustCompile(`max_instance=(\d+)`)
 func (h Host) parent(address string) (Parent, error) {
 	dir, p := pciDevices+address, Parent{Address: address}
 	current, err := readAs(h, dir+"/nvidia/current_vgpu_type", parseNumber)
-	if p.Typed = !errors.Is(err, fs.ErrNotExist); p.Typed {
+	p.Typed = !errors.Is(err, fs.ErrNotExist)
+	if p.Typed {
 		if current != 0 {
 			p.VGPUs = []VGPU{{address, strconv.Itoa(int(current))}}
 		}

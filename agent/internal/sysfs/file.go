@@ -108,7 +108,7 @@ func (h Host) exists(path string) bool {
 	return err == nil
 }
 
-// lines yields those of a file that is not in sysfs, or none if it cannot be read.
+// lines yields the lines of a file that is not in sysfs, or none if it cannot be read.
 func (h Host) lines(path string) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		file, err := os.Open(h.root + path)

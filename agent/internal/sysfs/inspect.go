@@ -25,7 +25,7 @@ const (
 // shared is what all units of a host depend on.
 type shared struct {
 	container, iommufd bool
-	// backend is false if VFIO is loaded without its module that programs the IOMMU. Groups then look well and cannot be used.
+	// backend is false if VFIO is loaded without its module that programs the IOMMU. Groups then look usable but are not.
 	backend bool
 	// iommufdOnly is true if the kernel has no such module to load, and iommufd does that work.
 	iommufdOnly bool
@@ -177,7 +177,7 @@ func (h Host) inspectVF(u *Unit) {
 	case h.exists(u.dir + "/mdev_supported_types"):
 		u.Withhold(v1alpha1.ReasonNoVGPUType, "has no mdev; %s", createMDev(u))
 	default:
-		// On vfio-pci such a function looks well, and has no GPU behind it.
+		// On vfio-pci such a function looks usable, but has no GPU behind it.
 		if cardDriver, _ := h.linkName(u.dir + "/physfn/driver"); cardDriver == "nvidia" {
 			u.Withhold(v1alpha1.ReasonNoVGPUType, "can be given no vGPU type; it must be on the driver nvidia, never vfio-pci, "+
 				"with NVIDIA's vGPU host driver installed and nvidia-vgpud and nvidia-vgpu-mgr running")

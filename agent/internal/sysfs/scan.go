@@ -48,7 +48,7 @@ func (h Host) BootID() string {
 // known may be an earlier result for the same IDs, if no device has come or gone since. What never
 // changes about its healthy units is then not read again, which is more than half of the work.
 //
-// A busy card's units are withheld, and only their links are read: its driver may hold up the rest. busy may be nil.
+// A busy card's units are withheld, and only their links are read: its driver may block other reads. busy may be nil.
 func (h Host) Scan(named map[string]bool, known []Unit, busy func(card string) bool) ([]Unit, error) {
 	functions, err := h.listBus(pciDevices)
 	if err != nil {
@@ -89,7 +89,7 @@ func (h Host) Scan(named map[string]bool, known []Unit, busy func(card string) b
 		}
 		h.inspect(u, shared)
 	}
-	// A device that went during the scan has left a fault that is not worth showing.
+	// A device that was removed during the scan looks unreadable. Drop it.
 	units = slices.DeleteFunc(units, func(u Unit) bool { return !u.Healthy && !h.exists(u.dir) })
 	slices.SortFunc(units, func(a, b Unit) int { return cmp.Compare(a.ID, b.ID) })
 	h.nameVGPUTypes(units)
@@ -114,7 +114,8 @@ func (h Host) listBus(dir string) ([]string, error) {
 	return names, err
 }
 
-// identifyFunction reads what never changes about a PCI function. One whose class is unreadable may be a GPU, so it is wanted.
+// identifyFunction reads what never changes about a PCI function. It is wanted if it is a GPU, if a class names it,
+// or if its PCI class cannot be read.
 func (h Host) identifyFunction(address string, named map[string]bool) (u Unit, wanted bool) {
 	u = Unit{Unit: v1alpha1.Unit{ID: address, Type: v1alpha1.UnitPassthrough, Healthy: true}, dir: pciDevices + address}
 	class, classErr := readAs(h, u.dir+"/class", parseClass)

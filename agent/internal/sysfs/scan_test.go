@@ -5,9 +5,10 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
 )
 
 // The hosts in test/agent cover what a scan finds. This is about the shortcut that the slow timer takes.

@@ -37,7 +37,7 @@ func (u *Unit) identity() Unit {
 	}
 }
 
-// Withhold marks the unit as unusable. The first reason stands.
+// Withhold marks the unit as unusable. If it is withheld already, the earlier reason is kept.
 func (u *Unit) Withhold(reason, format string, args ...any) {
 	if u.Healthy {
 		u.Healthy, u.Reason, u.Message = false, reason, fmt.Sprintf(format, args...)
@@ -57,8 +57,8 @@ func (u *Unit) Physical() string {
 	return u.Card
 }
 
-// Vacant reports that the function is listed only to explain itself: its capacity is in
-// other units, or not made yet. It belongs to no class, so that nothing is counted twice.
+// Vacant reports whether the function has no capacity of its own: that is in other units,
+// or is not made yet. It belongs to no class, so that nothing is counted twice.
 func (u *Unit) Vacant() bool {
 	return u.Reason == v1alpha1.ReasonHostsVGPUs || u.Reason == v1alpha1.ReasonNoVGPUType || u.Shadowed()
 }

@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// Process is one that has a device open.
+// Process is a process of the host that has a device open.
 type Process struct {
 	PID  int
 	Name string
@@ -16,7 +16,7 @@ type Process struct {
 
 var deviceMinor = regexp.MustCompile(`Device Minor:\s*(\d+)`)
 
-// nodesOf takes the card's address and its virtual functions'.
+// nodesOf returns the device nodes through which a process could use a card. parts are the card and its virtual functions.
 func (h Host) nodesOf(c *Card, parts []string) (nodes []string) {
 	information, _ := h.read("/proc/driver/nvidia/gpus/" + c.Address + "/information")
 	if minor := deviceMinor.FindStringSubmatch(information); minor != nil {
@@ -53,7 +53,8 @@ func (h Host) nodesOf(c *Card, parts []string) (nodes []string) {
 	return nodes
 }
 
-// Users returns, by device node, the processes that have it open, but for those with one name. It reads every process's files.
+// Users returns, by device node, the processes that have it open, except those whose name is except.
+// It reads every process's open files, which is costly.
 func (h Host) Users(except string) (map[string][]Process, error) {
 	entries, err := h.listBus("/proc")
 	users := map[string][]Process{}

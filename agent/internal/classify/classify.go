@@ -1,4 +1,5 @@
-package agent
+// Package classify decides which GPUClass each unit belongs to. From this module it imports api, naming and inventory.
+package classify
 
 import (
 	"cmp"
@@ -7,12 +8,15 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/gpuberth/gpuberth/agent/internal/inventory"
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/naming"
 )
 
-// class is what the agent needs of a GPUClass that applies to its node.
-type class struct {
+// Class is what the agent needs of a GPUClass that applies to its node.
+type Class struct {
 	Name     string        `json:"name"`
 	Resource string        `json:"resource"`
 	Mode     v1alpha1.Mode `json:"mode"`
@@ -20,40 +24,40 @@ type class struct {
 	Profiles []string      `json:"profiles,omitempty"`
 	// Several is true if one VM may have more than one vGPU of the class.
 	Several bool `json:"several,omitempty"`
-	// Rival is another class with the same resource name on this node.
-	Rival string `json:"rival,omitempty"`
+	// ConflictsWith is another class with the same resource name on this node.
+	ConflictsWith string `json:"rival,omitempty"`
 }
 
-// classesOn returns the classes that apply to a node with these labels, oldest first.
-// One that is being deleted still has devices, so it counts.
-func classesOn(all []*v1alpha1.GPUClass, nodeLabels map[string]string) []class {
+// On returns the classes that apply to a node with these labels, oldest first.
+// A class that is being deleted still has devices, so it counts.
+func On(all []*v1alpha1.GPUClass, nodeLabels map[string]string) []Class {
 	here := slices.DeleteFunc(slices.Clone(all), func(c *v1alpha1.GPUClass) bool {
-		return !having(nodeLabels)(c.Spec.NodeSelector)
+		return !labels.SelectorFromValidatedSet(c.Spec.NodeSelector).Matches(labels.Set(nodeLabels))
 	})
 	return newClasses(here, func(_, _ *v1alpha1.GPUClass) bool { return true })
 }
 
-// classesAnywhere is classesOn for a node whose labels are unknown. Every class applies,
-// and two are rivals only if they are sure to meet.
-func classesAnywhere(all []*v1alpha1.GPUClass) []class {
+// Anywhere is On for a node whose labels are unknown. Every class applies,
+// and two classes conflict only if their selectors are sure to share a node.
+func Anywhere(all []*v1alpha1.GPUClass) []Class {
 	return newClasses(slices.Clone(all), func(a, b *v1alpha1.GPUClass) bool {
 		return len(a.Spec.NodeSelector) == 0 || len(b.Spec.NodeSelector) == 0 || maps.Equal(a.Spec.NodeSelector, b.Spec.NodeSelector)
 	})
 }
 
-func newClasses(from []*v1alpha1.GPUClass, meet func(a, b *v1alpha1.GPUClass) bool) []class {
+func newClasses(from []*v1alpha1.GPUClass, shareNode func(a, b *v1alpha1.GPUClass) bool) []Class {
 	slices.SortFunc(from, olderFirst)
 	byResource := map[string][]*v1alpha1.GPUClass{}
 	for _, c := range from {
 		byResource[string(c.Resource())] = append(byResource[string(c.Resource())], c)
 	}
-	var classes []class
+	var classes []Class
 	for _, c := range from {
-		// Another plugin offers its units, so it matters only as a rival.
+		// Another plugin offers this class's units. The class can still conflict with another.
 		if c.Spec.Match == nil {
 			continue
 		}
-		next := class{Name: c.Name, Resource: string(c.Resource()), Mode: c.Spec.Mode, Several: c.Spec.MaxPerVM != nil && *c.Spec.MaxPerVM > 1}
+		next := Class{Name: c.Name, Resource: string(c.Resource()), Mode: c.Spec.Mode, Several: c.Spec.MaxPerVM != nil && *c.Spec.MaxPerVM > 1}
 		for _, id := range c.Spec.Match.PCIIDs {
 			next.PCIIDs = append(next.PCIIDs, strings.ToLower(id))
 		}
@@ -61,8 +65,8 @@ func newClasses(from []*v1alpha1.GPUClass, meet func(a, b *v1alpha1.GPUClass) bo
 			next.Profiles = append(next.Profiles, naming.Profile(profile))
 		}
 		for _, other := range byResource[next.Resource] {
-			if other != c && meet(c, other) {
-				next.Rival = cmp.Or(next.Rival, other.Name)
+			if other != c && shareNode(c, other) {
+				next.ConflictsWith = cmp.Or(next.ConflictsWith, other.Name)
 			}
 		}
 		classes = append(classes, next)
@@ -70,7 +74,7 @@ func newClasses(from []*v1alpha1.GPUClass, meet func(a, b *v1alpha1.GPUClass) bo
 	return classes
 }
 
-// olderFirst takes a class from a file, which has not been created yet, for the newest.
+// olderFirst orders classes by age. A class from a file has no creation time, and counts as the newest.
 func olderFirst(a, b *v1alpha1.GPUClass) int {
 	byAge := a.CreationTimestamp.Compare(b.CreationTimestamp.Time)
 	if a.CreationTimestamp.IsZero() || b.CreationTimestamp.IsZero() {
@@ -79,8 +83,8 @@ func olderFirst(a, b *v1alpha1.GPUClass) int {
 	return cmp.Or(byAge, cmp.Compare(a.Name, b.Name))
 }
 
-// namedIDs returns the PCI IDs that classes name. Such functions are listed even if they are no GPUs.
-func namedIDs(classes []class) map[string]bool {
+// NamedIDs returns the PCI IDs that classes name. Such functions are listed even if they are no GPUs.
+func NamedIDs(classes []Class) map[string]bool {
 	named := map[string]bool{}
 	for _, c := range classes {
 		for _, id := range c.PCIIDs {
@@ -90,28 +94,28 @@ func namedIDs(classes []class) map[string]bool {
 	return named
 }
 
-// names reports whether the unit is in every list that the class gives.
-func (c *class) names(u *unit) bool {
+// matches reports whether the unit is in every list that the class gives.
+func (c *Class) matches(u *inventory.Unit) bool {
 	return len(c.PCIIDs)+len(c.Profiles) > 0 &&
 		(len(c.PCIIDs) == 0 || slices.Contains(c.PCIIDs, u.PCIID)) &&
-		(len(c.Profiles) == 0 || containsFold(c.Profiles, u.Profile))
+		(len(c.Profiles) == 0 || inventory.ContainsFold(c.Profiles, u.Profile))
 }
 
-func (u *unit) mode() v1alpha1.Mode {
+func modeOf(u *inventory.Unit) v1alpha1.Mode {
 	if u.Type == v1alpha1.UnitPassthrough {
 		return v1alpha1.ModePassthrough
 	}
 	return v1alpha1.ModeVGPU
 }
 
-// classify gives each unit to the oldest class that matches it.
-func classify(units []*unit, classes []class) {
-	members := map[*class][]*unit{}
+// Assign gives each unit to the oldest class that matches it.
+func Assign(units []*inventory.Unit, classes []Class) {
+	members := map[*Class][]*inventory.Unit{}
 	for _, u := range units {
 		if u.Vacant() {
 			continue
 		}
-		if c := u.join(classes); c != nil {
+		if c := join(u, classes); c != nil {
 			members[c] = append(members[c], u)
 		}
 	}
@@ -122,14 +126,14 @@ func classify(units []*unit, classes []class) {
 	}
 }
 
-// join returns the unit's class, if it has one.
-func (u *unit) join(classes []class) *class {
-	var chosen *class
+// join sets the unit's class and resource name. It returns the class, or nil if none matches.
+func join(u *inventory.Unit, classes []Class) *Class {
+	var chosen *Class
 	var newer, otherMode []string
 	for i := range classes {
 		switch c := &classes[i]; {
-		case !c.names(u):
-		case c.Mode != u.mode():
+		case !c.matches(u):
+		case c.Mode != modeOf(u):
 			otherMode = append(otherMode, c.Name)
 		case chosen == nil:
 			chosen = c
@@ -139,26 +143,26 @@ func (u *unit) join(classes []class) *class {
 	}
 	if chosen == nil {
 		if u.Healthy && len(otherMode) > 0 {
-			u.Message = fmt.Sprintf("class %s names its PCI ID, but a unit of type %s needs a class of mode %s", otherMode[0], u.Type, u.mode())
+			u.Message = fmt.Sprintf("class %s names its PCI ID, but a unit of type %s needs a class of mode %s", otherMode[0], u.Type, modeOf(u))
 		}
 		return nil
 	}
 	u.Class = chosen.Name
-	if chosen.Rival != "" {
+	if chosen.ConflictsWith != "" {
 		u.Withhold(v1alpha1.ReasonClassConflict, "classes %s and %s both have the resource name %s on this node, so neither is served; "+
-			"delete one, or part them by nodeSelector", chosen.Name, chosen.Rival, chosen.Resource)
+			"delete one, or part them by nodeSelector", chosen.Name, chosen.ConflictsWith, chosen.Resource)
 		return chosen
 	}
-	u.resource = chosen.Resource
+	u.Resource = chosen.Resource
 	if u.Healthy && len(newer) > 0 {
 		u.Message = fmt.Sprintf("also matches %s, and goes to the oldest class, %s", strings.Join(newer, " and "), chosen.Name)
 	}
 	return chosen
 }
 
-// keepOneType withholds the fewer of a class's mdevs and virtual functions. virt-launcher reads
+// keepOneType withholds a class's mdevs or its virtual functions, whichever are fewer. virt-launcher reads
 // the two from different variables, and kubelet could give one VM some of each.
-func keepOneType(c *class, units []*unit) {
+func keepOneType(c *Class, units []*inventory.Unit) {
 	healthy := map[v1alpha1.UnitType]int{}
 	for _, u := range units {
 		if u.Healthy {

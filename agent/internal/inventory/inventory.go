@@ -1,9 +1,10 @@
-package agent
+// Package inventory owns the units of one reconcile: what sysfs found, with what NVML and the PCI ID
+// database add, and with faults and cordons applied. From this module it imports api, naming, sysfs and nvml.
+package inventory
 
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -15,45 +16,27 @@ import (
 	"github.com/gpuberth/gpuberth/naming"
 )
 
-// unit is a unit as one reconcile sees it. It does not change once kubelet's calls can read it.
-type unit struct {
+// Unit is a unit as one reconcile sees it. It must not change once kubelet's calls can read it.
+type Unit struct {
 	sysfs.Unit
-	// resource is the name under which it is listed to kubelet, or "".
-	resource string
-	// usable is true if the host alone has nothing against it.
-	usable bool
+	// Resource is the name under which the unit is listed to kubelet, or "".
+	Resource string
+	// HealthyInSysfs is true if the scan found nothing wrong. A later step may still withhold the unit.
+	HealthyInSysfs bool
 }
 
-func newUnits(found []sysfs.Unit) []*unit {
-	units := make([]*unit, len(found))
+// New copies a scan's units, so that the scan can be used again.
+func New(found []sysfs.Unit) []*Unit {
+	units := make([]*Unit, len(found))
 	for i := range found {
-		units[i] = &unit{Unit: found[i], usable: found[i].Healthy}
+		units[i] = &Unit{Unit: found[i], HealthyInSysfs: found[i].Healthy}
 	}
 	return units
 }
 
-// inventory returns the host's units. If the host cannot be read, the last scan stands: Allocate checks each unit itself.
-func (a *agent) inventory(due due) []*unit {
-	named := namedIDs(a.state.Classes)
-	var known []sysfs.Unit
-	if due != dueScan && maps.Equal(named, a.scannedFor) {
-		if due != dueReview {
-			return newUnits(a.found)
-		}
-		known = a.found
-	}
-	found, err := a.host.Scan(named, known, a.layouts.busy)
-	a.layouts.hostChanged()
-	a.note("Cannot scan the host", err)
-	if err == nil {
-		a.found, a.scannedFor = found, named
-	}
-	return newUnits(a.found)
-}
-
-// nvmlRequest asks about the cards on the nvidia driver, and follows the faults of those that host vGPUs.
-// Some are left alone, so that they can be reset or unbound.
-func nvmlRequest(units []*unit, leftAlone func(card string) bool) nvml.Request {
+// NVMLRequest asks about the cards on the nvidia driver, and follows the faults of those that host vGPUs.
+// It leaves out the cards for which leftAlone is true, so that they can be reset or unbound.
+func NVMLRequest(units []*Unit, leftAlone func(card string) bool) nvml.Request {
 	hosting := map[string]bool{}
 	for _, u := range units {
 		if u.VGPUType != 0 {
@@ -72,9 +55,9 @@ func nvmlRequest(units []*unit, leftAlone func(card string) bool) nvml.Request {
 	return request
 }
 
-// describe adds what NVML and the PCI ID database know. typeNames holds every vGPU type name
+// Describe adds what NVML and the PCI ID database know. typeNames holds every vGPU type name
 // that has been seen, because the kernel stops listing them when a card is full.
-func describe(units []*unit, report nvml.Report, typeNames map[string]string) {
+func Describe(units []*Unit, report nvml.Report, typeNames map[string]string) {
 	models := lookUpModels(units)
 	for _, u := range units {
 		var card nvml.Card
@@ -108,6 +91,7 @@ func describe(units []*unit, report nvml.Report, typeNames map[string]string) {
 	}
 }
 
-func containsFold(list []string, text string) bool {
+// ContainsFold reports whether a list of IDs or profiles has a text, in any letter case. No list has "".
+func ContainsFold(list []string, text string) bool {
 	return text != "" && slices.ContainsFunc(list, func(item string) bool { return strings.EqualFold(item, text) })
 }

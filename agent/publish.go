@@ -4,36 +4,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gpuberth/gpuberth/agent/internal/inventory"
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 )
 
-func newStatus(units []*unit) v1alpha1.GPUNodeStatus {
-	status := v1alpha1.GPUNodeStatus{Units: make([]v1alpha1.Unit, len(units))}
-	for i, u := range units {
-		status.Units[i] = u.Unit.Unit
-		switch {
-		case u.Class != "" && u.Healthy:
-			status.Offered++
-		case u.withheld():
-			status.Withheld++
-		case u.Healthy:
-			status.Unmatched++
-		}
-		if u.UsedBy != nil {
-			status.Used++
-		}
-	}
-	return status
-}
-
-// withheld reports that the unit is not healthy, and is in a class or kept out of one by its very trouble.
-func (u *unit) withheld() bool {
-	return !u.Healthy && (u.Class != "" || u.Shadowed() || u.Reason == v1alpha1.ReasonProfileUnknown)
-}
-
-// show logs the units whose standing has changed, and hands the status over for the GPUNode.
-func (a *agent) show(units []*unit, cards []v1alpha1.Card, publish bool) {
-	status := newStatus(units)
+// show logs the units whose class or reason has changed. With publish, it also has the GPUNode written.
+func (a *agent) show(units []*inventory.Unit, cards []v1alpha1.Card, publish bool) {
+	status := inventory.Status(units)
 	status.Cards = cards
 	for _, card := range cards {
 		if card.State != v1alpha1.CardChanging && !slices.Contains(a.shown.Cards, card) {
@@ -61,6 +38,6 @@ func (a *agent) show(units []*unit, cards []v1alpha1.Card, publish bool) {
 	a.shown = status
 	if publish {
 		// Every server has a console, and that alone does not make it a GPU node.
-		a.cluster.Publish(status, len(cards) > 0 || slices.ContainsFunc(units, func(u *unit) bool { return u.Class != "" || !u.Console() }))
+		a.cluster.Publish(status, len(cards) > 0 || slices.ContainsFunc(units, func(u *inventory.Unit) bool { return u.Class != "" || !u.Console() }))
 	}
 }

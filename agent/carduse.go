@@ -7,37 +7,46 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gpuberth/gpuberth/agent/internal/handover"
+	"github.com/gpuberth/gpuberth/agent/internal/inventory"
 	"github.com/gpuberth/gpuberth/agent/internal/layout"
 	"github.com/gpuberth/gpuberth/agent/internal/nvml"
+	"github.com/gpuberth/gpuberth/agent/internal/offer"
 	"github.com/gpuberth/gpuberth/agent/internal/sysfs"
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 )
 
-// nodeUse answers the Keeper from one reconcile's facts.
-type nodeUse struct {
+// cardUse tells the layout.Keeper who uses each card, from one reconcile's facts. It implements layout.Node.
+type cardUse struct {
 	*agent
-	units   []*unit
-	kubelet *handover
-	devices []*v1alpha1.GPUDevice
-	report  nvml.Report
-	synced  bool
-	looked  bool // at the host's processes
+	units    []*inventory.Unit
+	handover *handover.Handover
+	devices  []*v1alpha1.GPUDevice
+	report   nvml.Report
+	synced   bool
+	// listedProcesses is true once this reconcile has read the host's processes.
+	listedProcesses bool
 }
 
-func (n *nodeUse) Save() error { return n.state.save() }
+func (n *cardUse) Save() error { return n.state.Save() }
 
-func (n *nodeUse) Use(card string, fresh bool) layout.Use {
-	use := layout.Use{KubeletErr: n.kubelet.viewErr, HoldsUnknown: !n.synced, Processes: func() map[string][]sysfs.Process { return n.hostProcesses(fresh) }, Classes: n.needs(card, n.layouts.Withdrawn).given(n.devices)}
+func (n *cardUse) Use(card string, fresh bool) layout.Use {
+	use := layout.Use{
+		KubeletErr:   n.handover.ViewErr,
+		HoldsUnknown: !n.synced,
+		Processes:    func() map[string][]sysfs.Process { return n.hostProcesses(fresh) },
+		Classes:      n.needs(card, n.layouts.Withdrawn).given(n.devices),
+	}
 	for _, u := range n.unitsOf(card) {
-		use.Cordoned = use.Cordoned || containsFold(n.state.Cordoned, u.ID)
+		use.Cordoned = use.Cordoned || inventory.ContainsFold(n.state.Cordoned, u.ID)
 		if _, described := n.report.Cards[u.ID]; u.ID == card && u.Driver == sysfs.NVIDIA && !n.layouts.Withdrawn(card) {
 			use.Undescribed = !described && n.report.Err == nil && n.state.Faults[card].What == ""
 		}
-		for _, had := range n.kubelet.uses[u.seat()] {
-			use.Pods = append(use.Pods, podName(had.Pod))
+		for _, had := range n.handover.Uses(u) {
+			use.Pods = append(use.Pods, handover.PodName(had.Pod))
 		}
-		for _, resource := range n.kubelet.listedAs[u.seat()] {
-			if n.offers[resource] == nil {
+		for _, resource := range n.handover.ListedAs(u) {
+			if !n.offers.Serves(resource) {
 				use.Plugins = append(use.Plugins, resource)
 			}
 		}
@@ -45,31 +54,31 @@ func (n *nodeUse) Use(card string, fresh bool) layout.Use {
 	return use
 }
 
-func (n *nodeUse) unitsOf(card string) []*unit {
-	return slices.DeleteFunc(slices.Clone(n.units), func(u *unit) bool { return u.Physical() != card })
+func (n *cardUse) unitsOf(card string) []*inventory.Unit {
+	return slices.DeleteFunc(slices.Clone(n.units), func(u *inventory.Unit) bool { return u.Physical() != card })
 }
 
-func (n *nodeUse) hostProcesses(fresh bool) map[string][]sysfs.Process {
+func (n *cardUse) hostProcesses(fresh bool) map[string][]sysfs.Process {
 	l := n.layouts
-	if !n.looked && (fresh || time.Since(l.processesAt) > processesLast) {
+	if !n.listedProcesses && (fresh || time.Since(l.processesAt) > processesMaxAge) {
 		var err error
 		l.processes, err = n.host.Users(nvml.ProcessName)
-		n.note("Cannot list the host's processes", err)
-		n.looked, l.processesAt = true, time.Now()
+		n.logOnce("Cannot list the host's processes", err)
+		n.listedProcesses, l.processesAt = true, time.Now()
 	}
 	return l.processes
 }
 
-func (n *nodeUse) Released(card string) bool {
-	return !n.nvml.Holds(card) && !slices.ContainsFunc(n.unitsOf(card), func(u *unit) bool { return len(n.kubelet.listedAs[u.seat()]) > 0 })
+func (n *cardUse) Released(card string) bool {
+	return !n.nvml.Holds(card) && !slices.ContainsFunc(n.unitsOf(card), func(u *inventory.Unit) bool { return len(n.handover.ListedAs(u)) > 0 })
 }
 
-// Confirm waits until the binder has seen the node without the card, and then lists the devices afresh:
-// none that is bound after that can count on it.
-func (n *nodeUse) Confirm(card string) func(context.Context) (layout.Use, error) {
+// Confirm waits until the binder has seen the node without the card, and then lists the devices again.
+// A device that is bound after that cannot count on the card.
+func (n *cardUse) Confirm(card string) func(context.Context) (layout.Use, error) {
 	// binderLag is how far the binder's watch, and then its write, may trail ours.
 	const binderLag = 2 * time.Second
-	// By now the list itself has what is withdrawn as unhealthy.
+	// By now kubelet's list has every withdrawn card as unhealthy, so no card needs to be left out.
 	needs, api := n.needs(card, func(string) bool { return false }), n.cluster
 	return func(ctx context.Context) (layout.Use, error) {
 		for dropped := false; !dropped; {
@@ -95,19 +104,19 @@ func (n *nodeUse) Confirm(card string) func(context.Context) (layout.Use, error)
 // need is what a node has of a class without one card.
 type need struct {
 	class, resource string
-	offer           *offer // may be nil
+	offer           *offer.Offer // may be nil
 	inPods          int
 	// without reports whether a card's units are not to be counted.
 	without func(card string) bool
 }
 
-// listed counts the healthy units in kubelet's list as that is now.
+// listed counts the healthy units in kubelet's current list.
 func (n need) listed() (count int) {
 	if n.offer == nil {
 		return 0
 	}
-	for _, e := range n.offer.current() {
-		if e.leaving || e.healthy() && !n.without(e.unit.Physical()) {
+	for _, e := range n.offer.Current() {
+		if e.Leaving || e.Healthy() && !n.without(e.Unit.Physical()) {
 			count++
 		}
 	}
@@ -116,19 +125,19 @@ func (n need) listed() (count int) {
 
 type needs []need
 
-// needs covers the classes in which the host has a usable unit on the card. One that
-// is busy has been through this, and one that is not set up yet is nothing to count on.
-func (n *nodeUse) needs(card string, withdrawn func(card string) bool) (all needs) {
+// needs returns one need for each class in which the card has a working unit. A busy card has none, because it
+// has passed this check already. A card that is not set up yet has none, because no hold can count on it.
+func (n *cardUse) needs(card string, withdrawn func(card string) bool) (all needs) {
 	resources := map[string]string{}
 	for _, u := range n.unitsOf(card) {
-		if u.usable && u.resource != "" && !n.layouts.Busy(card) {
-			resources[u.Class] = u.resource
+		if u.HealthyInSysfs && u.Resource != "" && !n.layouts.Busy(card) {
+			resources[u.Class] = u.Resource
 		}
 	}
 	for _, class := range slices.Sorted(maps.Keys(resources)) {
-		next := need{class: class, resource: resources[class], offer: n.offers[resources[class]]}
+		next := need{class: class, resource: resources[class], offer: n.offers.ByResource()[resources[class]]}
 		next.without = func(other string) bool { return other == card || withdrawn(other) }
-		for _, use := range n.kubelet.inUse {
+		for _, use := range n.handover.InUse {
 			if use.Resource == next.resource {
 				next.inPods++
 			}
@@ -138,6 +147,7 @@ func (n *nodeUse) needs(card string, withdrawn func(card string) bool) (all need
 	return all
 }
 
+// given adds what the node's devices and pods need of each class.
 func (all needs) given(devices []*v1alpha1.GPUDevice) (classes []layout.ClassUse) {
 	for _, need := range all {
 		class, raw := layout.ClassUse{Name: need.class, Others: need.listed()}, need.inPods

@@ -1,11 +1,11 @@
-package agent
+package probes
 
 import (
 	"github.com/gpuberth/gpuberth/agent/internal/metrics"
 	"github.com/gpuberth/gpuberth/internal/version"
 )
 
-// Every series names its node, so that the alerts do whichever way the agents are scraped.
+// Every series names its node, so that the alerts work however the agents are scraped.
 // None names a unit or a pod: the GPUNode has those.
 var (
 	infoMetric = &metrics.Family{Name: "gpuberth_agent_info", Labels: []string{"node", "version"},
@@ -31,20 +31,20 @@ var (
 )
 
 // metrics runs in a scrape's goroutine, not in the agent's.
-func (a *agent) metrics() []byte {
+func (s *Server) metrics() []byte {
 	var page metrics.Page
 	add := func(family *metrics.Family, value int64, labels ...string) {
-		page.Add(family, value, append([]string{a.nodeName}, labels...)...)
+		page.Add(family, value, append([]string{s.NodeName}, labels...)...)
 	}
 	add(infoMetric, 1, version.String())
-	add(currentMetric, oneIf(a.cluster.Current()))
-	last := a.outcome.Load()
+	add(currentMetric, oneIf(s.GPUNodeCurrent()))
+	last := s.outcome.Load()
 	if last == nil {
 		return page.Text()
 	}
-	add(kubeletMetric, oneIf(last.kubeletErr == nil))
-	if last.needsNVML {
-		add(nvmlMetric, oneIf(last.nvmlErr == nil))
+	add(kubeletMetric, oneIf(last.KubeletErr == nil))
+	if last.NeedsNVML {
+		add(nvmlMetric, oneIf(last.NVMLErr == nil))
 	}
 	for key, n := range last.units {
 		add(usedMetric, n.used, key.class)

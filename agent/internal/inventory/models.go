@@ -1,4 +1,4 @@
-package agent
+package inventory
 
 import (
 	"fmt"
@@ -17,8 +17,8 @@ var knownModels = struct {
 	byID map[string]string
 }{byID: map[string]string{"": ""}}
 
-// lookUpModels returns product names by PCI ID. One that the database lacks is empty.
-func lookUpModels(units []*unit) map[string]string {
+// lookUpModels returns product names by PCI ID. The name is empty if the database lacks the ID.
+func lookUpModels(units []*Unit) map[string]string {
 	knownModels.Lock()
 	defer knownModels.Unlock()
 	var database pciids.Interface

@@ -1,41 +1,41 @@
-package agent
+package handover
 
 import (
 	"cmp"
 	"strconv"
 	"strings"
 
+	"github.com/gpuberth/gpuberth/agent/internal/inventory"
 	"github.com/gpuberth/gpuberth/agent/internal/podresources"
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 )
 
-// seat is what only one pod can have: an IOMMU group, or a device that is in none.
-type seat struct {
-	group int32
-	id    string
+// iommuGroup is what only one pod can have. A unit that is in no group stands for itself, by its ID.
+type iommuGroup struct {
+	number int32
+	id     string
 }
 
-func (u *unit) seat() seat {
+func groupOf(u *inventory.Unit) iommuGroup {
 	if u.IOMMUGroup == nil {
-		return seat{id: u.ID}
+		return iommuGroup{id: u.ID}
 	}
-	return seat{group: *u.IOMMUGroup}
+	return iommuGroup{number: *u.IOMMUGroup}
 }
 
 // index finds the unit that any plugin's device ID stands for.
 type index struct {
-	byID    map[string]*unit
-	aliases aliases
+	byID    map[string]*inventory.Unit
+	aliases Aliases
 	// byOtherID has group members' addresses and cards' UUIDs, in lower case.
-	byOtherID map[string]*unit
-	byGroup   map[string]*unit
-	// counters are the names whose IDs are numbers that mean nothing. They are remembered, since
-	// pods keep such IDs while their plugin is away.
+	byOtherID map[string]*inventory.Unit
+	byGroup   map[string]*inventory.Unit
+	// counters are the resource names whose device IDs only count up, and are no IOMMU groups.
 	counters map[string]bool
 }
 
-func newIndex(units []*unit, aliases aliases, counters map[string]bool, view podresources.View) index {
-	x := index{byID: make(map[string]*unit, len(units)), aliases: aliases, byOtherID: map[string]*unit{}, byGroup: map[string]*unit{}, counters: counters}
+func newIndex(units []*inventory.Unit, aliases Aliases, counters map[string]bool, view podresources.View) index {
+	x := index{byID: make(map[string]*inventory.Unit, len(units)), aliases: aliases, byOtherID: map[string]*inventory.Unit{}, byGroup: map[string]*inventory.Unit{}, counters: counters}
 	for _, u := range units {
 		x.byID[u.ID] = u
 		for _, companion := range u.Companions {
@@ -52,24 +52,24 @@ func newIndex(units []*unit, aliases aliases, counters map[string]bool, view pod
 		}
 	}
 	for resource, ids := range view.Allocatable {
-		x.judgeNumbers(resource, ids)
+		x.detectCounters(resource, ids)
 	}
 	return x
 }
 
-// judgeNumbers tells IDs such as 0, 1, 2 and so on, which plugins for shared RDMA devices make up,
-// from IOMMU group numbers. They run from 0 or 1 without a gap, and not all are units' groups.
-func (x index) judgeNumbers(resource string, ids []string) {
-	lowest, highest, strays := len(ids), 0, false
+// detectCounters decides whether a name's numeric IDs are IOMMU groups or a counter, as plugins for shared
+// RDMA devices use. A counter runs from 0 or 1 without a gap, and has a number that is no unit's group.
+func (x index) detectCounters(resource string, ids []string) {
+	lowest, highest, notAllGroups := len(ids), 0, false
 	for _, id := range ids {
 		n, err := strconv.Atoi(id)
 		if err != nil {
 			delete(x.counters, resource)
 			return
 		}
-		lowest, highest, strays = min(lowest, n), max(highest, n), strays || x.byGroup[id] == nil
+		lowest, highest, notAllGroups = min(lowest, n), max(highest, n), notAllGroups || x.byGroup[id] == nil
 	}
-	if !strays {
+	if !notAllGroups {
 		delete(x.counters, resource)
 	} else if lowest <= 1 && highest-lowest < len(ids) {
 		x.counters[resource] = true
@@ -77,7 +77,7 @@ func (x index) judgeNumbers(resource string, ids []string) {
 }
 
 // find returns nil for a device that is not one of the host's units.
-func (x index) find(resource, id string) *unit {
+func (x index) find(resource, id string) *inventory.Unit {
 	if unitID, ok := x.aliases[resource][id]; ok && x.byID[unitID] != nil {
 		return x.byID[unitID]
 	}

@@ -1,4 +1,4 @@
-package agent
+package offer
 
 import (
 	"errors"
@@ -16,20 +16,20 @@ import (
 )
 
 // allocate answers kubelet for all of the devices or for none. It runs in kubelet's call, not in the agent's goroutine.
-func (a *agent) allocate(o *offer, ids []string) (plugin.Allocation, error) {
+func (s *Set) allocate(o *Offer, ids []string) (plugin.Allocation, error) {
 	o.mu.RLock()
 	defer o.mu.RUnlock()
 	units, err := o.list.take(ids)
 	var nodes []string
 	if err == nil {
-		nodes, err = a.host.Confirm(units)
+		nodes, err = s.Host.Confirm(units)
 	}
 	if err != nil {
-		a.triggers.hostChanged()
+		s.Rescan()
 		return plugin.Allocation{}, err
 	}
-	a.grants.add(o.resource, ids)
-	a.triggers.poke()
+	s.recent.add(o.resource, ids)
+	s.Wake()
 
 	// Only the units' own addresses: a companion function's would take a GPU's place in the VM.
 	addresses := make([]string, len(units))
@@ -45,7 +45,7 @@ func (a *agent) allocate(o *offer, ids []string) (plugin.Allocation, error) {
 }
 
 // take returns the units that the IDs stand for, if one VM may have them.
-func (l list) take(ids []string) ([]*sysfs.Unit, error) {
+func (l List) take(ids []string) ([]*sysfs.Unit, error) {
 	if len(ids) == 0 {
 		return nil, errors.New("no device was asked for")
 	}
@@ -53,48 +53,49 @@ func (l list) take(ids []string) ([]*sysfs.Unit, error) {
 	for i, id := range ids {
 		e, listed := l[id]
 		switch {
-		case !listed || e.leaving:
+		case !listed || e.Leaving:
 			return nil, fmt.Errorf("%s has left this class", id)
-		case !e.unit.Healthy:
-			return nil, fmt.Errorf("%s: %s", e.unit.ID, e.unit.Message)
-		case i > 0 && e.unit.Type != units[0].Type:
-			return nil, fmt.Errorf("%s is of type %s and %s of type %s, and one VM cannot mix the two", units[0].ID, units[0].Type, e.unit.ID, e.unit.Type)
+		case !e.Unit.Healthy:
+			return nil, fmt.Errorf("%s: %s", e.Unit.ID, e.Unit.Message)
+		case i > 0 && e.Unit.Type != units[0].Type:
+			return nil, fmt.Errorf("%s is of type %s and %s of type %s, and one VM cannot mix the two", units[0].ID, units[0].Type, e.Unit.ID, e.Unit.Type)
 		}
-		units[i] = &e.unit.Unit
+		units[i] = &e.Unit.Unit
 	}
 	return units, nil
 }
 
-// grants remembers allocations until kubelet's view shows them.
-type grants struct {
+// recentAllocations remembers allocations until kubelet's view shows them.
+type recentAllocations struct {
 	mu    sync.Mutex
 	until map[podresources.Use]time.Time
 }
 
-// grantLimit is how long kubelet may take to record an allocation. One that never shows was for a pod that failed.
-const grantLimit = 5 * time.Second
+// recordLimit is how long kubelet may take to record an allocation. If it never does, the pod has failed.
+const recordLimit = 5 * time.Second
 
-func (g *grants) add(resource string, ids []string) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.until == nil {
-		g.until = map[podresources.Use]time.Time{}
+func (r *recentAllocations) add(resource string, ids []string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.until == nil {
+		r.until = map[podresources.Use]time.Time{}
 	}
 	for _, id := range ids {
-		g.until[podresources.Use{Resource: resource, ID: id}] = time.Now().Add(grantLimit)
+		r.until[podresources.Use{Resource: resource, ID: id}] = time.Now().Add(recordLimit)
 	}
 }
 
-// pending returns the recent allocations that are not in the view.
-func (g *grants) pending(view podresources.View, now time.Time) []podresources.Use {
-	g.mu.Lock()
-	defer g.mu.Unlock()
+// Pending returns the recent allocations that are not in the view.
+func (s *Set) Pending(view podresources.View, now time.Time) []podresources.Use {
+	r := &s.recent
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	var pending []podresources.Use
-	for grant, until := range g.until {
+	for allocation, until := range r.until {
 		if now.After(until) {
-			delete(g.until, grant)
-		} else if !slices.ContainsFunc(view.Uses, func(use podresources.Use) bool { return use.Resource == grant.Resource && use.ID == grant.ID }) {
-			pending = append(pending, grant)
+			delete(r.until, allocation)
+		} else if !slices.ContainsFunc(view.Uses, func(use podresources.Use) bool { return use.Resource == allocation.Resource && use.ID == allocation.ID }) {
+			pending = append(pending, allocation)
 		}
 	}
 	return pending

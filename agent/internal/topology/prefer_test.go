@@ -1,4 +1,4 @@
-package agent
+package topology
 
 import (
 	"fmt"
@@ -9,19 +9,20 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/gpuberth/gpuberth/agent/internal/sysfs"
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 )
 
 // switchedList has the GPUs "nsg": NUMA node n, its switch s, and that switch's GPU g.
-func switchedList(nodes, switches, gpus int) (l list, ids []string) {
-	l = list{}
+func switchedList(nodes, switches, gpus int) (l map[string]*sysfs.Unit, ids []string) {
+	l = map[string]*sysfs.Unit{}
 	for n := range nodes {
 		for s := range switches {
 			for g := range gpus {
-				u := &unit{}
-				u.Unit.Unit = v1alpha1.Unit{ID: fmt.Sprintf("%d%d%d", n, s, g), Type: v1alpha1.UnitPassthrough, Healthy: true, NUMANode: new(int32(n))}
+				u := &sysfs.Unit{}
+				u.Unit = v1alpha1.Unit{ID: fmt.Sprintf("%d%d%d", n, s, g), Type: v1alpha1.UnitPassthrough, Healthy: true, NUMANode: new(int32(n))}
 				u.Upstream = []string{fmt.Sprint("root", n), fmt.Sprint("port", n, s), fmt.Sprint("up", n, s), "down" + u.ID}
-				l.add(u.ID, u)
+				l[u.ID] = u
 				ids = append(ids, u.ID)
 			}
 		}
@@ -46,7 +47,7 @@ func TestPreferenceIsAsTightAsTheFreeUnitsAllow(t *testing.T) {
 		free = free[:1+random.IntN(len(free))]
 		size := 1 + random.IntN(len(free))
 
-		got := l.prefer(free, nil, size)
+		got := Prefer(l, free, nil, size)
 		require.Subset(t, free, got)
 		require.Len(t, slices.Compact(slices.Sorted(slices.Values(got))), size)
 		for _, prefix := range []int{1, 2} {
@@ -59,13 +60,13 @@ func TestPreferenceIsAsTightAsTheFreeUnitsAllow(t *testing.T) {
 
 func TestPreferenceGathersAroundWhatMustBeIncluded(t *testing.T) {
 	l, ids := switchedList(2, 2, 2)
-	assert.Equal(t, []string{"111", "110", "100"}, l.prefer(ids, []string{"111"}, 3))
+	assert.Equal(t, []string{"111", "110", "100"}, Prefer(l, ids, []string{"111"}, 3))
 }
 
 func TestPreferenceSurvivesOddRequests(t *testing.T) {
 	l, ids := switchedList(1, 1, 2)
-	assert.Equal(t, ids, l.prefer(append([]string{"unknown"}, ids...), nil, 5))
-	assert.Equal(t, []string{"unknown", "000"}, l.prefer(ids, []string{"unknown"}, 2))
-	assert.Empty(t, l.prefer(ids, nil, -1))
-	assert.Empty(t, list(nil).prefer(ids, nil, 1))
+	assert.Equal(t, ids, Prefer(l, append([]string{"unknown"}, ids...), nil, 5))
+	assert.Equal(t, []string{"unknown", "000"}, Prefer(l, ids, []string{"unknown"}, 2))
+	assert.Empty(t, Prefer(l, ids, nil, -1))
+	assert.Empty(t, Prefer(nil, ids, nil, 1))
 }

@@ -1,4 +1,6 @@
-package agent
+// Package state stores what the agent needs to start without the API server. From this module it imports
+// the packages whose values it stores: classify, handover, inventory, layout and podresources.
+package state
 
 import (
 	"bytes"
@@ -9,42 +11,47 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/gpuberth/gpuberth/agent/internal/classify"
+	"github.com/gpuberth/gpuberth/agent/internal/handover"
+	"github.com/gpuberth/gpuberth/agent/internal/inventory"
 	"github.com/gpuberth/gpuberth/agent/internal/layout"
 	"github.com/gpuberth/gpuberth/agent/internal/podresources"
 )
 
 // state is what the agent could not learn again at a start without the API server.
 type state struct {
-	Classes  []class         `json:"classes,omitempty"`
-	Cordoned []string        `json:"cordoned,omitempty"`
-	Layouts  []layout.Layout `json:"layouts,omitempty"`
+	Classes  []classify.Class `json:"classes,omitempty"`
+	Cordoned []string         `json:"cordoned,omitempty"`
+	Layouts  []layout.Layout  `json:"layouts,omitempty"`
 	// VGPUTypes holds profiles by PCI ID and type number.
 	VGPUTypes map[string]string `json:"vgpuTypes,omitempty"`
-	// Counters are the resource names whose device IDs are numbers that mean nothing.
+	// Counters are the resource names whose device IDs only count up, and are no IOMMU groups.
 	Counters map[string]bool `json:"counters,omitempty"`
 	bootState
 }
 
-// bootState ends with the boot that it names. A reboot stops every VM, resets the cards and may renumber the groups.
+// bootState is valid only during the boot that BootID names. A reboot stops every VM, resets the cards and may renumber the groups.
 type bootState struct {
-	BootID  string  `json:"bootID,omitempty"`
-	Aliases aliases `json:"aliases,omitempty"`
-	Faults  faults  `json:"faults,omitempty"`
-	// Uses are those of this host's units, for as long as a kubelet other than Informed cannot list them.
+	BootID  string           `json:"bootID,omitempty"`
+	Aliases handover.Aliases `json:"aliases,omitempty"`
+	Faults  inventory.Faults `json:"faults,omitempty"`
+	// Uses are the pods' uses of this host's units. They stand in for a restarted kubelet's list until that is complete.
+	// Informed identifies the last run of kubelet whose list was complete.
 	Uses     []podresources.Use `json:"uses,omitempty"`
 	Informed int64              `json:"informed,omitempty"`
 	Layout   layout.Memory      `json:"layout,omitzero"`
 }
 
-type stateFile struct {
+// File is the state, and the file that it is saved in.
+type File struct {
 	state
 	path  string
 	saved []byte
 }
 
-// loadState starts afresh if the file is damaged: the API server and kubelet restore what matters.
-func loadState(dir, bootID string, log *slog.Logger) *stateFile {
-	f := &stateFile{path: filepath.Join(dir, "state.json")}
+// Load reads the state. It returns an empty one if the file is damaged: the API server and kubelet restore what matters.
+func Load(dir, bootID string, log *slog.Logger) *File {
+	f := &File{path: filepath.Join(dir, "state.json")}
 	data, err := os.ReadFile(f.path)
 	if err == nil {
 		err = json.Unmarshal(data, &f.state)
@@ -62,19 +69,19 @@ func loadState(dir, bootID string, log *slog.Logger) *stateFile {
 		f.Counters = map[string]bool{}
 	}
 	if f.Aliases == nil {
-		f.Aliases = aliases{}
+		f.Aliases = handover.Aliases{}
 	}
 	if f.VGPUTypes == nil {
 		f.VGPUTypes = map[string]string{}
 	}
 	if f.Faults == nil {
-		f.Faults = faults{}
+		f.Faults = inventory.Faults{}
 	}
 	return f
 }
 
-// save writes the state if it has changed. A crash or a power cut leaves the old file or the new one.
-func (f *stateFile) save() error {
+// Save writes the state if it has changed. A crash or a power cut leaves the old file or the new one.
+func (f *File) Save() error {
 	data, err := json.Marshal(f.state)
 	if err != nil || bytes.Equal(data, f.saved) {
 		return err

@@ -1,10 +1,14 @@
-package agent
+// Package topology advises kubelet which units to give to one VM, by where they are on the host's buses.
+// From this module it imports only sysfs.
+package topology
 
 import (
 	"cmp"
 	"maps"
 	"slices"
 	"strconv"
+
+	"github.com/gpuberth/gpuberth/agent/internal/sysfs"
 )
 
 // The levels of a host's topology, from the widest.
@@ -21,7 +25,7 @@ const (
 // place names the part of the host that a unit is in at each level. Each name includes the wider ones.
 type place [levels]string
 
-func (u *unit) place() place {
+func placeOf(u *sysfs.Unit) place {
 	p := place{levelType: string(u.Type), levelCard: cmp.Or(u.Physical(), u.Parent)}
 	if u.NUMANode != nil {
 		p[levelNUMA] = strconv.Itoa(int(*u.NUMANode))
@@ -58,24 +62,21 @@ type candidate struct {
 	place
 }
 
-// room counts, for every part of the host, its units that are free and those that are not.
-type room struct{ free, taken map[string]int }
+// occupancy counts, for every part of the host, its units that are free and those that are not.
+type occupancy struct{ free, taken map[string]int }
 
-// prefer picks units that lie close together. Of the parts of the host that can hold them it takes
-// the fullest, which keeps whole switches for large VMs and packs vGPUs onto few cards.
-func (l list) prefer(available, mustInclude []string, size int) []string {
-	r := room{free: map[string]int{}, taken: map[string]int{}}
+// Prefer picks size device IDs whose units are close together. It takes the fullest part of the host that
+// has enough, which keeps whole switches for large VMs and packs vGPUs onto few cards.
+// units has every healthy unit of the resource name, free or not, by device ID.
+func Prefer(units map[string]*sysfs.Unit, available, mustInclude []string, size int) []string {
+	r := occupancy{free: map[string]int{}, taken: map[string]int{}}
 	isFree := make(map[string]bool, len(available))
 	for _, id := range available {
 		isFree[id] = !slices.Contains(mustInclude, id)
 	}
 	var free []candidate
-	for _, id := range slices.Sorted(maps.Keys(l)) {
-		e := l[id]
-		if e.leaving || !e.unit.Healthy {
-			continue
-		}
-		c, count := candidate{id, e.unit.place()}, r.taken
+	for _, id := range slices.Sorted(maps.Keys(units)) {
+		c, count := candidate{id, placeOf(units[id])}, r.taken
 		if isFree[id] {
 			free, count = append(free, c), r.free
 		}
@@ -85,8 +86,8 @@ func (l list) prefer(available, mustInclude []string, size int) []string {
 	}
 
 	wanted := max(0, min(size-len(mustInclude), len(free)))
-	if len(mustInclude) > 0 && l[mustInclude[0]].unit != nil {
-		anchor := l[mustInclude[0]].unit.place()
+	if len(mustInclude) > 0 && units[mustInclude[0]] != nil {
+		anchor := placeOf(units[mustInclude[0]])
 		slices.SortStableFunc(free, func(a, b candidate) int { return b.nearness(anchor) - a.nearness(anchor) })
 		free = free[:wanted]
 	} else {
@@ -99,16 +100,16 @@ func (l list) prefer(available, mustInclude []string, size int) []string {
 	return ids
 }
 
-// pick returns n of the candidates, from the narrowest part of the host that has so many.
-func (r room) pick(from []candidate, n int) []candidate {
+// pick returns n of the candidates, from the narrowest part of the host that has n.
+func (r occupancy) pick(from []candidate, n int) []candidate {
 	if n == 0 {
 		return nil
 	}
 	level := levelCard
 	for ; level >= 0; level-- {
-		roomy := slices.DeleteFunc(split(from, level), func(part []candidate) bool { return len(part) < n })
-		if len(roomy) > 0 {
-			from = slices.MinFunc(roomy, func(a, b []candidate) int { return r.fullerFirst(a[0].place, b[0].place, level) })
+		largeEnough := slices.DeleteFunc(split(from, level), func(part []candidate) bool { return len(part) < n })
+		if len(largeEnough) > 0 {
+			from = slices.MinFunc(largeEnough, func(a, b []candidate) int { return r.fullerFirst(a[0].place, b[0].place, level) })
 			break
 		}
 	}
@@ -123,7 +124,7 @@ func (r room) pick(from []candidate, n int) []candidate {
 
 // fullerFirst orders two parts at a level: one that is partly taken before a whole one, then by
 // the fewer free units, then likewise by the parts around them.
-func (r room) fullerFirst(a, b place, level int) int {
+func (r occupancy) fullerFirst(a, b place, level int) int {
 	for ; level >= 0; level-- {
 		if order := cmp.Or(min(r.taken[b[level]], 1)-min(r.taken[a[level]], 1), r.free[a[level]]-r.free[b[level]]); order != 0 {
 			return order

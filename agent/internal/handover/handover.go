@@ -1,0 +1,213 @@
+// Package handover keeps a unit from being given out twice when it changes its resource name or its plugin.
+// kubelet tracks use by resource name and device ID alone: under a new name or a new ID, a card that a VM
+// has looks free to it. From this module the package imports api, inventory, offer and podresources.
+package handover
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/gpuberth/gpuberth/agent/internal/inventory"
+	"github.com/gpuberth/gpuberth/agent/internal/offer"
+	"github.com/gpuberth/gpuberth/agent/internal/podresources"
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+)
+
+// Aliases holds the device IDs that units have inherited from another plugin: resource name, device ID, unit ID.
+type Aliases map[string]map[string]string
+
+// Handover decides, for one reconcile, what may be listed to kubelet. Set the fields up to Counters, then call Settle.
+type Handover struct {
+	View podresources.View
+	// ViewErr is set if kubelet did not answer, so that View is an old one.
+	ViewErr error
+	// InUse is the view's uses, followed by what has been allocated and is not in the view yet.
+	InUse  []podresources.Use
+	Offers map[string]*offer.Offer
+	// Settle updates Aliases and Counters. They must be stored: pods keep their IDs while a plugin is away.
+	Aliases Aliases
+	// Counters are the resource names whose device IDs only count up, and are no IOMMU groups.
+	Counters map[string]bool
+
+	// ServedByOther holds the names under which another plugin's devices are allocatable.
+	ServedByOther map[string]bool
+	// Waiting is true if a change in kubelet's view would free a unit or withdraw one.
+	Waiting bool
+
+	index    index
+	uses     map[iommuGroup][]podresources.Use
+	listedAs map[iommuGroup][]string
+}
+
+// Uses returns the pods' uses of a unit, or of another member of its IOMMU group.
+func (h *Handover) Uses(u *inventory.Unit) []podresources.Use { return h.uses[groupOf(u)] }
+
+// ListedAs returns the resource names under which kubelet could give out a unit or its IOMMU group.
+func (h *Handover) ListedAs(u *inventory.Unit) []string { return h.listedAs[groupOf(u)] }
+
+// Settle withholds the units that another pod or plugin has, and returns what to list under each resource name.
+func (h *Handover) Settle(units []*inventory.Unit) map[string]offer.List {
+	h.index = newIndex(units, h.Aliases, h.Counters, h.View)
+	h.groupByIOMMU()
+	h.ServedByOther = map[string]bool{}
+	for _, u := range units {
+		if _, checked := h.ServedByOther[u.Resource]; u.Resource != "" && !checked {
+			h.ServedByOther[u.Resource] = h.isServedByOther(u.Resource)
+		}
+		h.check(u)
+	}
+	if h.ViewErr == nil {
+		h.dropAliases()
+	}
+
+	lists := map[string]offer.List{}
+	inherited := h.Aliases.byUnit()
+	for _, u := range units {
+		// No new name is served while kubelet does not answer: another plugin may have it.
+		if u.Resource == "" || h.ServedByOther[u.Resource] || h.ViewErr != nil && h.Offers[u.Resource] == nil {
+			continue
+		}
+		if lists[u.Resource] == nil {
+			lists[u.Resource] = offer.List{}
+		}
+		lists[u.Resource].Add(h.deviceID(u, cmp.Or(inherited[u.Resource][u.ID], u.ID)), u)
+	}
+	h.keepLeaving(lists)
+	return lists
+}
+
+// groupByIOMMU finds the IOMMU group of everything that is in use or allocatable.
+func (h *Handover) groupByIOMMU() {
+	h.uses, h.listedAs = map[iommuGroup][]podresources.Use{}, map[iommuGroup][]string{}
+	for _, use := range h.InUse {
+		if u := h.index.find(use.Resource, use.ID); u != nil {
+			h.uses[groupOf(u)] = append(h.uses[groupOf(u)], use)
+		}
+	}
+	for _, resource := range slices.Sorted(maps.Keys(h.View.Allocatable)) {
+		for _, id := range h.View.Allocatable[resource] {
+			if u := h.index.find(resource, id); u != nil {
+				h.listedAs[groupOf(u)] = append(h.listedAs[groupOf(u)], resource)
+			}
+		}
+	}
+	// What is on offer now can be allocated until this reconcile withdraws it, whatever the view shows.
+	for _, resource := range slices.Sorted(maps.Keys(h.Offers)) {
+		for _, entry := range h.Offers[resource].Current() {
+			if u := h.index.byID[entry.Unit.ID]; u != nil && entry.Healthy() {
+				h.listedAs[groupOf(u)] = append(h.listedAs[groupOf(u)], resource)
+			}
+		}
+	}
+}
+
+// UsesOfUnits returns the view's uses, without those of other devices, such as KubeVirt's own.
+func (h *Handover) UsesOfUnits() []podresources.Use {
+	return slices.DeleteFunc(slices.Clone(h.View.Uses), func(use podresources.Use) bool { return h.index.find(use.Resource, use.ID) == nil })
+}
+
+// isServedByOther reports whether kubelet has devices under the name that did not come from this agent.
+func (h *Handover) isServedByOther(resource string) bool {
+	o := h.Offers[resource]
+	return slices.ContainsFunc(h.View.Allocatable[resource], func(id string) bool { return o == nil || !o.Server.Lists(id) })
+}
+
+// check notes who has a unit, and withholds it while offering it could give it to a second pod.
+func (h *Handover) check(u *inventory.Unit) {
+	uses := h.uses[groupOf(u)]
+	if len(uses) > 0 && uses[0].Pod.Pod != "" && !u.Vacant() {
+		u.UsedBy = &uses[0].Pod
+	}
+	if u.Resource == "" || !u.Healthy {
+		return
+	}
+	for _, use := range uses {
+		if use.Resource != u.Resource {
+			u.Withhold(v1alpha1.ReasonInUseElsewhere, "%s has it as %s; it joins %s when that pod ends", PodName(use.Pod), use.Resource, u.Resource)
+		}
+	}
+	if h.ServedByOther[u.Resource] {
+		u.Withhold(v1alpha1.ReasonOtherPlugin, "another device plugin serves %s on this node; stop it, or remove match from class %s", u.Resource, u.Class)
+	}
+	for _, resource := range h.listedAs[groupOf(u)] {
+		if resource != u.Resource {
+			u.Withhold(v1alpha1.ReasonOfferedElsewhere, "kubelet also has it as %s; it joins %s when the device plugin of that name withdraws it or stops", resource, u.Resource)
+		}
+	}
+	if h.ViewErr != nil && (h.Offers[u.Resource] == nil || !slices.Contains(h.listedAs[groupOf(u)], u.Resource)) {
+		u.Withhold(v1alpha1.ReasonKubeletUnavailable, "it may be in use, and kubelet's pod-resources socket does not answer; check that kubelet runs, and --kubelet-dir")
+	}
+	h.Waiting = h.Waiting || !u.Healthy
+}
+
+// PodName names a pod in a message. A recent allocation has no pod yet.
+func PodName(pod v1alpha1.PodReference) string {
+	if pod.Pod == "" {
+		return "a starting pod"
+	}
+	return "pod " + pod.Namespace + "/" + pod.Pod
+}
+
+// deviceID returns the ID to list a unit under. If a pod has the unit under this name and another ID,
+// the unit keeps that ID. Withholding the unit instead would count it against the node twice.
+func (h *Handover) deviceID(u *inventory.Unit, current string) string {
+	uses := h.uses[groupOf(u)]
+	if !u.Healthy || len(uses) == 0 || slices.ContainsFunc(uses, func(use podresources.Use) bool { return use.ID == current }) {
+		return current
+	}
+	delete(h.Aliases[u.Resource], current)
+	if id := uses[0].ID; id != u.ID {
+		if h.Aliases[u.Resource] == nil {
+			h.Aliases[u.Resource] = map[string]string{}
+		}
+		h.Aliases[u.Resource][id] = u.ID
+	}
+	return uses[0].ID
+}
+
+// dropAliases forgets an inherited ID that no pod has, once its unit has left the name or another unit needs the ID.
+func (h *Handover) dropAliases() {
+	for resource, ids := range h.Aliases {
+		o := h.Offers[resource]
+		maps.DeleteFunc(ids, func(id, unitID string) bool {
+			if slices.ContainsFunc(h.InUse, func(use podresources.Use) bool { return use.Resource == resource && use.ID == id }) {
+				return false
+			}
+			u, owner := h.index.byID[unitID], h.index.byID[id]
+			left := (u == nil || u.Resource != resource) && (o == nil || !o.Server.Lists(id))
+			// The ID may now be another unit's group number. While the name is not served, another plugin may use it so.
+			renumbered := o == nil && h.index.byGroup[id] != nil && h.index.byGroup[id] != u
+			return left || renumbered || owner != nil && owner.Healthy && owner.Resource == resource
+		})
+		if len(ids) == 0 {
+			delete(h.Aliases, resource)
+		}
+	}
+}
+
+// keepLeaving goes on listing a unit under a name that it has left, for as long as a pod has it under
+// that name. The scheduler still subtracts that pod's request, which would otherwise block one of the other units.
+func (h *Handover) keepLeaving(lists map[string]offer.List) {
+	for _, use := range h.InUse {
+		u, l := h.index.find(use.Resource, use.ID), lists[use.Resource]
+		if u == nil || u.Resource == use.Resource || !l.OffersAny() {
+			continue
+		}
+		if _, listed := l[use.ID]; !listed && !slices.ContainsFunc(h.uses[groupOf(u)], func(other podresources.Use) bool { return other.Resource == u.Resource }) {
+			l[use.ID] = offer.Entry{Unit: u, Leaving: true}
+			h.Waiting = true
+		}
+	}
+}
+
+func (a Aliases) byUnit() map[string]map[string]string {
+	inverse := map[string]map[string]string{}
+	for resource, ids := range a {
+		inverse[resource] = map[string]string{}
+		for id, unitID := range ids {
+			inverse[resource][unitID] = id
+		}
+	}
+	return inverse
+}

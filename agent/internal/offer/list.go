@@ -1,0 +1,62 @@
+package offer
+
+import (
+	"github.com/gpuberth/gpuberth/agent/internal/inventory"
+	"github.com/gpuberth/gpuberth/agent/internal/sysfs"
+	"github.com/gpuberth/gpuberth/agent/internal/topology"
+	"github.com/gpuberth/gpuberth/plugin"
+)
+
+// Entry is one device in kubelet's list.
+type Entry struct {
+	Unit *inventory.Unit
+	// Leaving marks a unit that is listed only because a pod still has it under this name. It is never allocated.
+	Leaving bool
+}
+
+// Healthy is the health that kubelet is told.
+func (e Entry) Healthy() bool { return e.Leaving || e.Unit.Healthy }
+
+func (e Entry) allocatable() bool { return !e.Leaving && e.Unit.Healthy }
+
+// List is what is listed under one resource name, by device ID.
+type List map[string]Entry
+
+// Add lists a unit. Two members of one IOMMU group can get the same ID. The healthy one then keeps it.
+func (l List) Add(id string, u *inventory.Unit) {
+	if other, taken := l[id]; !taken || !other.Healthy() {
+		l[id] = Entry{Unit: u}
+	}
+}
+
+// OffersAny reports whether a pod could be given any of the list's units.
+func (l List) OffersAny() bool {
+	for _, e := range l {
+		if e.allocatable() {
+			return true
+		}
+	}
+	return false
+}
+
+func (l List) devices() []plugin.Device {
+	devices := make([]plugin.Device, 0, len(l))
+	for id, e := range l {
+		device := plugin.Device{ID: id, Healthy: e.Healthy(), NUMANode: -1}
+		if e.Unit.NUMANode != nil {
+			device.NUMANode = int64(*e.Unit.NUMANode)
+		}
+		devices = append(devices, device)
+	}
+	return devices
+}
+
+func (l List) prefer(available, mustInclude []string, size int) []string {
+	units := make(map[string]*sysfs.Unit, len(l))
+	for id, e := range l {
+		if e.allocatable() {
+			units[id] = &e.Unit.Unit
+		}
+	}
+	return topology.Prefer(units, available, mustInclude, size)
+}

@@ -1,0 +1,97 @@
+package agent
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/gpuberth/gpuberth/agent/internal/classify"
+	"github.com/gpuberth/gpuberth/agent/internal/handover"
+	"github.com/gpuberth/gpuberth/agent/internal/inventory"
+	"github.com/gpuberth/gpuberth/agent/internal/probes"
+	"github.com/gpuberth/gpuberth/agent/internal/sysfs"
+	"github.com/gpuberth/gpuberth/agent/internal/trigger"
+)
+
+// reconcile builds the whole inventory anew and tells kubelet and the API server what has
+// changed. It reports whether some unit waits for a change that raises no event.
+func (a *agent) reconcile(ctx context.Context, work trigger.Work) (waiting bool) {
+	// 1. What the cluster wants, or else what it last wanted.
+	facts, synced := a.cluster.Facts()
+	if synced {
+		a.state.Classes, a.state.Cordoned = classify.On(facts.Classes, facts.Labels), facts.Cordoned
+		a.state.Layouts = layoutsOn(facts.Layouts, having(facts.Labels))
+	}
+
+	// 2. What the host has.
+	units := a.scan(work)
+	request := inventory.NVMLRequest(units, func(card string) bool {
+		return inventory.ContainsFold(a.state.Cordoned, card) || a.layouts.withdrawn(card)
+	})
+	report := a.nvml.Sync(request)
+	inventory.Describe(units, report, a.state.VGPUTypes)
+	a.state.Faults.Record(report.Faults, a.state.Cordoned)
+	a.state.Faults.Withhold(units)
+	inventory.Cordon(units, a.state.Cordoned)
+	a.layouts.withhold(units)
+
+	// 3. Which class each unit is in.
+	classify.Assign(units, a.state.Classes)
+
+	// 4. What kubelet has given out already, under whatever name and ID.
+	view, err := a.kubelet.Read(ctx, a.offers.Serves)
+	if ctx.Err() != nil {
+		return false
+	}
+	a.logOnce("Cannot reach kubelet; offering nothing new", err)
+	now := time.Now()
+	h := handover.Handover{
+		View: view, ViewErr: err, InUse: slices.Concat(view.Uses, a.offers.Pending(view, now)),
+		Offers: a.offers.ByResource(), Aliases: a.state.Aliases, Counters: a.state.Counters,
+	}
+	lists := h.Settle(units)
+	a.state.Uses, a.state.Informed = h.UsesOfUnits(), a.kubelet.Informed()
+
+	// 5. The state is stored before kubelet hears of it, so that a crash cannot lose an alias.
+	a.logOnce("Cannot save the state", a.state.Save())
+	lingering := a.offers.Serve(lists, h.ServedByOther)
+	missing := err == nil && a.offers.CheckView(view, units, now)
+
+	// 6. Layouts come after kubelet: a card may change only once kubelet can no longer give it out.
+	cards, changing := a.keepLayouts(ctx, &cardUse{agent: a, units: units, handover: &h, devices: facts.Devices, report: report, synced: synced})
+
+	// 7. The GPUNode is written only from classes that are current.
+	a.show(units, cards, synced)
+	a.probes.Record(probes.Outcome{KubeletErr: err, NeedsNVML: len(request.Describe) > 0, NVMLErr: report.Err}, units, a.offers.ByResource())
+	return h.Waiting || lingering || missing || changing
+}
+
+// logOnce logs an error when it begins or changes, and not at every reconcile.
+func (a *agent) logOnce(what string, err error) {
+	if err == nil {
+		delete(a.lastLogged, what)
+	} else if a.lastLogged[what] != err.Error() {
+		a.lastLogged[what] = err.Error()
+		a.log.Warn(what, "error", err)
+	}
+}
+
+// scan returns the host's units. If the host cannot be read, it uses the last scan: Allocate checks each unit itself.
+func (a *agent) scan(work trigger.Work) []*inventory.Unit {
+	named := classify.NamedIDs(a.state.Classes)
+	var known []sysfs.Unit
+	if work != trigger.FullScan && maps.Equal(named, a.scannedFor) {
+		if work != trigger.QuickScan {
+			return inventory.New(a.found)
+		}
+		known = a.found
+	}
+	found, err := a.host.Scan(named, known, a.layouts.busy)
+	a.layouts.hostChanged()
+	a.logOnce("Cannot scan the host", err)
+	if err == nil {
+		a.found, a.scannedFor = found, named
+	}
+	return inventory.New(a.found)
+}
