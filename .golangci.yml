@@ -82,6 +82,7 @@ linters:
           allow:
             - github.com/gpuberth/gpuberth/api/
             - github.com/gpuberth/gpuberth/internal/kubevirt
+            - github.com/gpuberth/gpuberth/internal/message
             - github.com/gpuberth/gpuberth/model/
             - github.com/gpuberth/gpuberth/naming
           deny:

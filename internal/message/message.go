@@ -5,7 +5,6 @@
 package message
 
 import (
-	"encoding/json"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -24,33 +23,13 @@ func SplitAdvice(text string) (cause, wayOut string) {
 const WriteFailed = "WriteFailed"
 
 // EvictionMark returns the annotations of an event that tells of an eviction.
-// The reason cannot tell: a closed window is also a reason to wait.
+// The reason cannot always tell: a closed window is also a reason to wait.
 func EvictionMark() map[string]string {
 	return map[string]string{naming.EvictedAnnotation: "true"}
 }
 
-// IsEviction reports whether one of the binder's events has the EvictionMark.
+// IsEviction reports whether one of the binder's events tells of an eviction.
 func IsEviction(event *corev1.Event) bool {
-	return event.Annotations[naming.EvictedAnnotation] == "true"
-}
-
-// Reference is one class, or one GPUDevice, that a VMI named. A JSON list of
-// them is stored in naming.ReferencesAnnotation, so fields may only be added.
-type Reference struct {
-	// Device is empty for a class's entries.
-	Device   string              `json:"device,omitempty"`
-	Class    string              `json:"class"`
-	Resource corev1.ResourceName `json:"resourceName"`
-	Count    int64               `json:"count"`
-	// Preemptible is the same in all of a VMI's references. Unlike the VMI's own annotation, it cannot be changed.
-	Preemptible bool `json:"preemptible,omitempty"`
-}
-
-// ReadReferences returns those in the annotations of a VMI or its pod. An unreadable annotation names nothing.
-func ReadReferences(annotations map[string]string) []Reference {
-	var references []Reference
-	if json.Unmarshal([]byte(annotations[naming.ReferencesAnnotation]), &references) != nil {
-		return nil
-	}
-	return references
+	// Events that the recorder has combined lose their annotations.
+	return event.Reason == "Reclaimed" || event.Annotations[naming.EvictedAnnotation] == "true"
 }

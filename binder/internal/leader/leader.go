@@ -19,6 +19,8 @@ import (
 	"github.com/gpuberth/gpuberth/binder/internal/feed"
 	"github.com/gpuberth/gpuberth/binder/internal/metrics"
 	"github.com/gpuberth/gpuberth/binder/internal/state"
+	"github.com/gpuberth/gpuberth/internal/message"
+	"github.com/gpuberth/gpuberth/model"
 )
 
 // Leader is started when its replica wins the lease, and its context ends when it loses it.
@@ -70,7 +72,9 @@ func (l *Leader) Start(ctx context.Context) error {
 		for _, action := range plan.Actions {
 			writer.queue.Add(action)
 		}
-		recordWarnings(recorder, plan.Warnings, plan.Actions)
+		for _, warning := range plan.Warnings {
+			recordWarning(recorder, warning)
+		}
 		// Work that yields nothing gets the lock half of the time, or the watches would fall behind it.
 		if len(plan.Actions) == 0 && plan.Wake.Equal(now) {
 			time.Sleep(time.Since(now))
@@ -86,4 +90,12 @@ func (l *Leader) Start(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+func recordWarning(recorder record.EventRecorder, warning model.Warning) {
+	var annotations map[string]string
+	if warning.Eviction {
+		annotations = message.EvictionMark()
+	}
+	recorder.AnnotatedEventf(&warning.Subject, annotations, corev1.EventTypeWarning, string(warning.Reason), "%s", warning.Message)
 }

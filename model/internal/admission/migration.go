@@ -8,7 +8,7 @@ import (
 	"k8s.io/utils/ptr"
 	virtv1 "kubevirt.io/api/core/v1"
 
-	"github.com/gpuberth/gpuberth/model/internal/annotation"
+	"github.com/gpuberth/gpuberth/internal/message"
 	"github.com/gpuberth/gpuberth/model/internal/object"
 	"github.com/gpuberth/gpuberth/model/internal/refusal"
 	"github.com/gpuberth/gpuberth/model/internal/state"
@@ -31,7 +31,7 @@ func CheckMigrationTarget(obj *corev1.Pod, vmi *state.VMI) *refusal.Refusal {
 	return nil
 }
 
-func cannotMigrate(ref annotation.Reference) *refusal.Refusal {
+func cannotMigrate(ref message.Reference) *refusal.Refusal {
 	return refusal.New(refusal.NotMigratable, "a VM with GPUs of class %s cannot migrate; stop it and start it again", ref.Class).
 		Of(ref.Class, ref.Count)
 }

@@ -8,7 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	virtv1 "kubevirt.io/api/core/v1"
 
-	"github.com/gpuberth/gpuberth/model/internal/annotation"
+	"github.com/gpuberth/gpuberth/internal/message"
 	"github.com/gpuberth/gpuberth/model/internal/fit"
 	"github.com/gpuberth/gpuberth/model/internal/object"
 	"github.com/gpuberth/gpuberth/model/internal/refusal"
@@ -32,7 +32,7 @@ func AdmitPod(v *state.View, obj *corev1.Pod, byKubeVirt bool) *refusal.Refusal 
 	if owner := object.OwnerOf(obj); byKubeVirt && owner.Kind == virtv1.VirtualMachineInstanceGroupVersionKind.Kind {
 		metav1.SetMetaDataAnnotation(&obj.ObjectMeta, naming.VMIAnnotation, string(owner.UID))
 		// KubeVirt has copied the annotation from the VMI, where only AdmitVMI can write it.
-		for _, ref := range annotation.References(obj.Annotations) {
+		for _, ref := range message.ReadReferences(obj.Annotations) {
 			if _, ok := obj.Labels[virtv1.MigrationJobLabel]; ok && CheckMigrationTarget(obj, v.VMIs.ByUID[owner.UID]) == nil {
 				return cannotMigrate(ref) // A true target is gated instead, and the controller deletes it.
 			}

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	virtv1 "kubevirt.io/api/core/v1"
 
+	"github.com/gpuberth/gpuberth/internal/message"
 	"github.com/gpuberth/gpuberth/model/internal/annotation"
 	"github.com/gpuberth/gpuberth/model/internal/lists"
 	"github.com/gpuberth/gpuberth/model/internal/object"
@@ -73,9 +74,9 @@ func resolve(v *state.View, namespace string, devices *virtv1.Devices, preemptib
 		case preemptible && (raw || e.device != nil):
 			return nil, invalid("a preemptible VM runs on spare units, so it cannot name %s; name a class, as %s<class>",
 				e.deviceName, naming.ClassPrefix)
-		case total > annotation.MaxUnits:
+		case total > message.MaxUnits:
 			return nil, invalid("the VM asks for more than %d units in its %d entries, and that is the most that one may have; "+
-				"ask for fewer", annotation.MaxUnits, len(entries))
+				"ask for fewer", message.MaxUnits, len(entries))
 		case e.device != nil && slices.ContainsFunc(entries[:i], func(other entry) bool { return other.device == e.device }):
 			return nil, invalid("the GPUDevice %s is named twice; one entry gives the VM all of its units", e.device.Key.Name)
 		}
@@ -178,16 +179,16 @@ func checkClasses(v *state.View, entries []entry) *refusal.Refusal {
 }
 
 // referencesOf returns one reference for each GPUDevice, and one for each class's entries.
-func referencesOf(entries []entry, preemptible bool) (refs []annotation.Reference) {
+func referencesOf(entries []entry, preemptible bool) (refs []message.Reference) {
 	for _, e := range entries {
 		if e.class == nil {
 			continue
 		}
-		ref := annotation.Reference{Class: e.class.Name, Resource: e.class.Resource, Count: e.count(), Preemptible: preemptible}
+		ref := message.Reference{Class: e.class.Name, Resource: e.class.Resource, Count: e.count(), Preemptible: preemptible}
 		if e.device != nil {
 			ref.Device = e.device.Key.Name
 		}
-		if i := slices.IndexFunc(refs, func(r annotation.Reference) bool { return r.Device == ref.Device && r.Class == ref.Class }); i >= 0 {
+		if i := slices.IndexFunc(refs, func(r message.Reference) bool { return r.Device == ref.Device && r.Class == ref.Class }); i >= 0 {
 			refs[i].Count++
 		} else {
 			refs = append(refs, ref)

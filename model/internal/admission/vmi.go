@@ -13,6 +13,7 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/gpuberth/gpuberth/internal/kubevirt"
+	"github.com/gpuberth/gpuberth/internal/message"
 	"github.com/gpuberth/gpuberth/model/internal/annotation"
 	"github.com/gpuberth/gpuberth/model/internal/lists"
 	"github.com/gpuberth/gpuberth/model/internal/object"
@@ -36,7 +37,7 @@ func AdmitVMI(v *state.View, obj *virtv1.VirtualMachineInstance) *refusal.Refusa
 			return no
 		}
 	}
-	annotation.SetReferences(&obj.ObjectMeta, refs)
+	message.WriteReferences(&obj.ObjectMeta, refs)
 	if len(refs) == 0 {
 		return nil
 	}
@@ -70,7 +71,7 @@ func CheckVM(v *state.View, obj *virtv1.VirtualMachine) *refusal.Refusal {
 }
 
 // newOrders returns what a VM's start would bind for the first time, with the VM's devices that this would replace.
-func newOrders(v *state.View, key object.Key, vm types.UID, refs []annotation.Reference) quota.Request {
+func newOrders(v *state.View, key object.Key, vm types.UID, refs []message.Reference) quota.Request {
 	r, vmi, borrows := quota.Request{Namespace: key.Namespace}, v.VMIs.ByKey[key], len(refs) > 0 && refs[0].Preemptible
 	r.Replaces = lists.Where(state.OldestFirst(v.Devices.Templates[key]), func(d *state.Device) bool {
 		ours := vm != "" && (d.Owner.UID == vm || vmi != nil && vmi.VM == vm && vmi.Owns(d))

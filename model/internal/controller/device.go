@@ -11,7 +11,7 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
-	"github.com/gpuberth/gpuberth/model/internal/annotation"
+	"github.com/gpuberth/gpuberth/internal/message"
 	"github.com/gpuberth/gpuberth/model/internal/object"
 	"github.com/gpuberth/gpuberth/model/internal/state"
 	"github.com/gpuberth/gpuberth/model/internal/status"
@@ -25,7 +25,7 @@ const createTimeout = time.Minute
 
 // createTemplate makes the device for a VMI's class entries. It takes the lowest free name,
 // so a tenant's own device is never adopted.
-func createTemplate(c *cycle, vmi *state.VMI, ref annotation.Reference) {
+func createTemplate(c *cycle, vmi *state.VMI, ref message.Reference) {
 	key := object.Key{Namespace: vmi.Key.Namespace}
 	for n := 0; key.Name == "" || c.view.Devices.ByKey[key] != nil; n++ {
 		key.Name = naming.TemplateDevice(vmi.Key.Name, n)
@@ -37,7 +37,7 @@ func createTemplate(c *cycle, vmi *state.VMI, ref annotation.Reference) {
 			Finalizers:      []string{naming.Finalizer},
 			OwnerReferences: []metav1.OwnerReference{templateOwner(c.view, vmi)},
 		},
-		Spec: v1alpha1.GPUDeviceSpec{ClassName: ref.Class, Count: new(int32(ref.Count))}, // At most annotation.MaxUnits.
+		Spec: v1alpha1.GPUDeviceSpec{ClassName: ref.Class, Count: new(int32(ref.Count))}, // At most message.MaxUnits.
 	})
 	c.Apply(changes)
 	sendDevice(c, d)

@@ -19,7 +19,7 @@ func evict(c *cycle, vmi *state.VMI, why *refusal.Refusal) {
 	switch {
 	case vmi.Leaving():
 	case vmi.Launched():
-		c.warn(vmi.Subject(), why)
+		c.warnings = append(c.warnings, write.Warning{Subject: vmi.Subject(), Reason: why.Reason, Message: why.Message, Eviction: true})
 		obj := &virtv1.VirtualMachineInstance{ObjectMeta: identity(vmi.Key, vmi.UID)}
 		c.send(&vmi.Write, &write.Action{Verb: write.Delete, Before: obj, Subject: vmi.Subject(), Reason: why.Reason})
 	default:

@@ -2,7 +2,7 @@ package controller
 
 import (
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
-	"github.com/gpuberth/gpuberth/model/internal/annotation"
+	"github.com/gpuberth/gpuberth/internal/message"
 	"github.com/gpuberth/gpuberth/model/internal/fit"
 	"github.com/gpuberth/gpuberth/model/internal/ledger"
 	"github.com/gpuberth/gpuberth/model/internal/object"
@@ -228,7 +228,7 @@ func (c *Controller) queueDevice(d *state.Device) {
 	}
 }
 
-func (c *Controller) queueVMI(vmi *state.VMI, references []annotation.Reference) {
+func (c *Controller) queueVMI(vmi *state.VMI, references []message.Reference) {
 	c.queueStarts(vmi)
 	for d := range vmi.Devices {
 		c.queueDevice(d)

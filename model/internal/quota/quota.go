@@ -9,7 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/gpuberth/gpuberth/model/internal/annotation"
+	"github.com/gpuberth/gpuberth/internal/message"
 	"github.com/gpuberth/gpuberth/model/internal/ledger"
 	"github.com/gpuberth/gpuberth/model/internal/refusal"
 	"github.com/gpuberth/gpuberth/model/internal/state"
@@ -89,8 +89,8 @@ func (r Request) notCounted(v *state.View, namespace string) (note string) {
 }
 
 func checkOrder(v *state.View, namespace string, o Order) *refusal.Refusal {
-	if o.Count < 1 || o.Count > annotation.MaxUnits {
-		return refusal.New(refusal.InvalidRequest, "the count must be from 1 to %d, and is %d", annotation.MaxUnits, o.Count)
+	if o.Count < 1 || o.Count > message.MaxUnits {
+		return refusal.New(refusal.InvalidRequest, "the count must be from 1 to %d, and is %d", message.MaxUnits, o.Count)
 	}
 	c, no := v.Classes.Orderable(o.Class)
 	if no != nil {

@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gpuberth/gpuberth/internal/kubevirt"
-	"github.com/gpuberth/gpuberth/model/internal/annotation"
+	"github.com/gpuberth/gpuberth/internal/message"
 	"github.com/gpuberth/gpuberth/model/internal/ledger"
 	"github.com/gpuberth/gpuberth/model/internal/lists"
 	"github.com/gpuberth/gpuberth/model/internal/placement"
@@ -18,8 +18,8 @@ import (
 )
 
 // MissingTemplates returns the class entries of a VMI for which a template device is yet to be made.
-func MissingTemplates(v *state.View, vmi *state.VMI) []annotation.Reference {
-	return lists.Where(vmi.References, func(ref annotation.Reference) bool {
+func MissingTemplates(v *state.View, vmi *state.VMI) []message.Reference {
+	return lists.Where(vmi.References, func(ref message.Reference) bool {
 		c := v.Classes.ByName[ref.Class]
 		return ref.Device == "" && c != nil && !c.Deleting() && v.DeviceFor(vmi, ref) == nil
 	})
@@ -50,7 +50,7 @@ func RequestFor(v *state.View, p *state.Pod) (*placement.Request, *refusal.Refus
 	return r, first
 }
 
-func checkReference(v *state.View, ref annotation.Reference, d *state.Device) *refusal.Refusal {
+func checkReference(v *state.View, ref message.Reference, d *state.Device) *refusal.Refusal {
 	switch {
 	case d == nil && ref.Device == "":
 		_, no := v.Classes.Orderable(ref.Class)

@@ -1,7 +1,7 @@
 package state
 
 import (
-	"github.com/gpuberth/gpuberth/model/internal/annotation"
+	"github.com/gpuberth/gpuberth/internal/message"
 	"github.com/gpuberth/gpuberth/model/internal/fit"
 	"github.com/gpuberth/gpuberth/model/internal/ledger"
 )
@@ -77,7 +77,7 @@ type (
 	VMIChanged struct {
 		VMI *VMI
 		// References are the VMI's, or those that it had before it went.
-		References []annotation.Reference
+		References []message.Reference
 	}
 	// PodChanged is a new version of a pod.
 	PodChanged struct {

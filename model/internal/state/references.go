@@ -5,11 +5,11 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/gpuberth/gpuberth/model/internal/annotation"
+	"github.com/gpuberth/gpuberth/internal/message"
 )
 
 // DeviceFor returns the device that stands for one of a VMI's references, or nil.
-func (f *Facts) DeviceFor(vmi *VMI, ref annotation.Reference) *Device {
+func (f *Facts) DeviceFor(vmi *VMI, ref message.Reference) *Device {
 	usable := func(d *Device) bool {
 		staying := !d.Leaving() && !f.Devices.Superseded(d)
 		return d.ClassName() == ref.Class && d.Count == ref.Count && (staying || d.Observed.VMI.UID == vmi.UID)
@@ -41,12 +41,12 @@ func (f *Facts) DeviceFor(vmi *VMI, ref annotation.Reference) *Device {
 
 // Needs reports whether a device stands for one of a VMI's references.
 func (f *Facts) Needs(vmi *VMI, d *Device) bool {
-	return slices.ContainsFunc(vmi.References, func(ref annotation.Reference) bool { return f.DeviceFor(vmi, ref) == d })
+	return slices.ContainsFunc(vmi.References, func(ref message.Reference) bool { return f.DeviceFor(vmi, ref) == d })
 }
 
 // FullyAttached reports whether every device that a VMI needs has been observed attached to it.
 func (f *Facts) FullyAttached(vmi *VMI) bool {
-	return !slices.ContainsFunc(vmi.References, func(ref annotation.Reference) bool {
+	return !slices.ContainsFunc(vmi.References, func(ref message.Reference) bool {
 		d := f.DeviceFor(vmi, ref)
 		return d == nil || d.Observed.VMI.UID != vmi.UID
 	})

@@ -11,6 +11,7 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/gpuberth/gpuberth/internal/kubevirt"
+	"github.com/gpuberth/gpuberth/internal/message"
 	"github.com/gpuberth/gpuberth/model/internal/annotation"
 	"github.com/gpuberth/gpuberth/model/internal/index"
 	"github.com/gpuberth/gpuberth/model/internal/ledger"
@@ -22,7 +23,7 @@ import (
 type VMI struct {
 	UID types.UID
 	VMIFacts
-	References []annotation.Reference
+	References []message.Reference
 
 	Pods    sets.Set[*Pod]
 	Devices sets.Set[*Device] // attached to it, or about to be
@@ -126,7 +127,7 @@ func (v *VMI) Owns(d *Device) bool {
 }
 
 // DeviceKey returns the key of the GPUDevice that a reference names.
-func (v *VMI) DeviceKey(ref annotation.Reference) object.Key {
+func (v *VMI) DeviceKey(ref message.Reference) object.Key {
 	return object.Key{Namespace: v.Key.Namespace, Name: ref.Device}
 }
 
@@ -220,7 +221,7 @@ func (s *State) setVMI(key object.Key, obj *virtv1.VirtualMachineInstance) {
 	if obj == nil {
 		return
 	}
-	v, refs := s.VMIs.entry(obj.UID), annotation.References(obj.Annotations)
+	v, refs := s.VMIs.entry(obj.UID), message.ReadReferences(obj.Annotations)
 	facts := VMIFacts{
 		Key: key, Exists: true, CreatedAt: obj.CreationTimestamp.Time,
 		Scheduled: obj.IsScheduled() || obj.IsRunning(), Final: obj.IsFinal(), Deleting: obj.DeletionTimestamp != nil,

@@ -57,7 +57,7 @@ func notReady(v *state.View, c *state.Class) *refusal.Refusal {
 	case !offered && conflict != "":
 		return refusal.New(v1alpha1.ConditionConflict, "%s", conflict)
 	case !offered:
-		return refusal.New("NoNodes", "no node that is ready, schedulable, selected and tolerated offers %s; "+
+		return refusal.New(v1alpha1.ReasonNoNodes, "no node that is ready, schedulable, selected and tolerated offers %s; "+
 			"each GPUNode says what its units are and why they are withheld", c.Resource)
 	}
 	return permit.Check(v, c)

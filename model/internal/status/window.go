@@ -16,17 +16,17 @@ func Window(w *state.Window, now time.Time) v1alpha1.GPUWindowStatus {
 	s := v1alpha1.GPUWindowStatus{Nodes: int64(len(w.Nodes)), Conditions: stored.Conditions}
 	c := conditions{&s.Conditions, w.Object.Generation, now}
 	if w.Schedule == nil {
-		c.set(v1alpha1.ConditionOpen, false, "Invalid", w.Invalid.Error())
+		c.set(v1alpha1.ConditionOpen, false, v1alpha1.ReasonInvalid, w.Invalid.Error())
 		return s
 	}
 	switch next := w.Schedule.Next(now); {
 	case !w.Open(now):
 		s.ClosedAt, s.Round = &metav1.Time{Time: w.ClosedAt(now)}, stored.Round
-		c.set(v1alpha1.ConditionOpen, false, "Closed", "opens at "+refusal.Time(next))
+		c.set(v1alpha1.ConditionOpen, false, v1alpha1.ReasonClosed, "opens at "+refusal.Time(next))
 	case next.IsZero():
-		c.set(v1alpha1.ConditionOpen, true, "Open", "never closes")
+		c.set(v1alpha1.ConditionOpen, true, v1alpha1.ReasonOpen, "never closes")
 	default:
-		c.set(v1alpha1.ConditionOpen, true, "Open", "closes at "+refusal.Time(next))
+		c.set(v1alpha1.ConditionOpen, true, v1alpha1.ReasonOpen, "closes at "+refusal.Time(next))
 	}
 	return s
 }

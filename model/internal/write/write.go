@@ -59,6 +59,8 @@ type Warning struct {
 	Subject corev1.ObjectReference
 	Reason  refusal.Reason
 	Message string
+	// Eviction is true if the subject has been evicted, and false if it waits.
+	Eviction bool
 }
 
 // Pending is the one write that an object may have in flight.

@@ -1,4 +1,4 @@
-package annotation
+package message
 
 import (
 	"encoding/json"
@@ -24,8 +24,8 @@ type Reference struct {
 	Preemptible bool `json:"preemptible,omitempty"`
 }
 
-// References returns what admission recorded on a VMI or its pod. A value that admission cannot have written names nothing.
-func References(annotations map[string]string) []Reference {
+// ReadReferences returns what admission recorded on a VMI or its pod. A value that admission cannot have written names nothing.
+func ReadReferences(annotations map[string]string) []Reference {
 	var refs []Reference
 	text := annotations[naming.ReferencesAnnotation]
 	if text == "" || json.Unmarshal([]byte(text), &refs) != nil {
@@ -42,8 +42,8 @@ func References(annotations map[string]string) []Reference {
 	return refs
 }
 
-// SetReferences records a VMI's references. With none it removes the annotation.
-func SetReferences(into *metav1.ObjectMeta, refs []Reference) {
+// WriteReferences records a VMI's references. With none it removes the annotation.
+func WriteReferences(into *metav1.ObjectMeta, refs []Reference) {
 	delete(into.Annotations, naming.ReferencesAnnotation)
 	if len(refs) > 0 {
 		text, _ := json.Marshal(refs) // Strings and numbers always marshal.
