@@ -38,6 +38,6 @@ func (a *agent) show(units []*inventory.Unit, cards []v1alpha1.Card, publish boo
 	a.shown = status
 	if publish {
 		// Every server has a console, and that alone does not make it a GPU node.
-		a.cluster.Publish(status, len(cards) > 0 || slices.ContainsFunc(units, func(u *inventory.Unit) bool { return u.Class != "" || !u.Console() }))
+		a.cluster.Publish(status, len(cards) > 0 || slices.ContainsFunc(units, func(u *inventory.Unit) bool { return u.Class != "" || !u.Console }))
 	}
 }

@@ -106,11 +106,11 @@ func TestAHoldThatLendsNothingStartsAtOnceBesideAReclaim(t *testing.T) {
 	w := newWorld(t)
 	w.node("n1", 2)
 	w.lender("owner", 1, "*")
-	w.lender("firm", 1, "")
+	w.lender("unlent", 1, "")
 	w.borrower("b", 1)
 	w.start("owner")
-	w.start("firm")
-	assert.Equal(t, []string{"", "n1"}, []string{w.nodeOf("owner"), w.nodeOf("firm")})
+	w.start("unlent")
+	assert.Equal(t, []string{"", "n1"}, []string{w.nodeOf("owner"), w.nodeOf("unlent")})
 }
 
 func TestWritingToABorrowedDeviceKeepsNobodyWaiting(t *testing.T) {

@@ -276,7 +276,7 @@ func TestARawQuotaCapsPodsAndDevicesTogether(t *testing.T) {
 	w.device("tenant-acme-a", "d", "h100", 2)
 	w.rawPod("tenant-acme-b", "pod", 2)
 	w.settle()
-	assert.Contains(t, w.told("tenant-acme-b/pod"), "OverBudget: cannot have 2 of nvidia.com/GH100_H100: ResourceQuota quota in namespace tenant-acme")
+	assert.Contains(t, w.lastEvent("tenant-acme-b/pod"), "OverBudget: cannot have 2 of nvidia.com/GH100_H100: ResourceQuota quota in namespace tenant-acme")
 	w.store.Remove(w.getDevice("tenant-acme-a/d"))
 	w.settle()
 	assert.Equal(t, "n1", w.nodeOf("tenant-acme-b/pod"))

@@ -215,5 +215,5 @@ func TestAWaitCountsOnlyTheNodesThatCouldTakeIt(t *testing.T) {
 	w.run("both", gpus(h100, l40s))
 	assert.Contains(t, whyNot(w.getDevice("n2").Status.Conditions), "hostname=n2, 2 of class h100 (1 free in all, at most 1 on one node); it goes ahead")
 	assert.Contains(t, whyNot(w.getDevice("misspelt").Status.Conditions), "(none on such a node); no ready, schedulable node has all of that")
-	assert.Contains(t, w.told("both"), "1 of class h100 (none on such a node) and 1 of class l40s (none on such a node)")
+	assert.Contains(t, w.lastEvent("both"), "1 of class h100 (none on such a node) and 1 of class l40s (none on such a node)")
 }

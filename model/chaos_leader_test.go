@@ -149,7 +149,7 @@ func (c *chaos) crash() {
 }
 
 func listed[T any](c *chaos) (items []T) {
-	for _, obj := range c.contested() {
+	for _, obj := range c.sharedObjects() {
 		if item, ok := any(obj).(*T); ok {
 			items = append(items, *item)
 		}

@@ -53,8 +53,8 @@ func (c *chaos) getVM(vm string) *virtv1.VirtualMachine {
 	return store.Get[*virtv1.VirtualMachine](c.store, namespace, name)
 }
 
-// contested returns the objects that both tenants and the leader write.
-func (c *chaos) contested() (objects []model.Object) {
+// sharedObjects returns the objects that both tenants and the leader write.
+func (c *chaos) sharedObjects() (objects []model.Object) {
 	for _, d := range store.List[*v1alpha1.GPUDevice](c.store) {
 		objects = append(objects, d)
 	}
@@ -130,7 +130,7 @@ func (c *chaos) user() {
 			c.vm(vm, append(slices.Clone(pick(c, chaosTerms)), gpus(pick(c, chaosShapes)...))...)
 		}
 	case "write": // The leader's next write to it conflicts.
-		if objects := c.contested(); len(objects) > 0 {
+		if objects := c.sharedObjects(); len(objects) > 0 {
 			c.touch(pick(c, objects))
 		}
 	case "reap":

@@ -123,7 +123,7 @@ func TestBorrowersUseEarmarkedUnitsMeanwhile(t *testing.T) {
 	w.run("large", h100s(2))
 	w.after(time.Minute)
 	w.run("small", h100s(1))
-	assert.Contains(t, w.told("small"), "0 free in all, at most 0 on one node, and 1 earmarked")
+	assert.Contains(t, w.lastEvent("small"), "0 free in all, at most 0 on one node, and 1 earmarked")
 	w.borrower("b", 1)
 	assert.Equal(t, "n1", w.nodeOf("b"))
 

@@ -26,7 +26,7 @@ func TestStoppedVMKeepsItsGPUs(t *testing.T) {
 
 	w.start("held")
 	assert.Equal(t, states{"held-gpu-0": "Attached n1", "neighbour-gpu-0": "Attached n1", "waits-gpu-0": "Pending NoCapacity"}, w.devices())
-	assert.Empty(t, w.told("held"))
+	assert.Empty(t, w.lastEvent("held"))
 }
 
 func TestAHoldGoesWithItsAnnotationOrItsVM(t *testing.T) {
@@ -132,7 +132,7 @@ func TestADeviceIsHandedFromOneVMToTheNext(t *testing.T) {
 	w.run("a", gpus(train))
 	w.run("filler", h100s(1))
 	w.run("b", gpus(train))
-	assert.Equal(t, "DeviceInUse: the GPUDevice train is attached to the VMI a; this VM starts when that one has ended", w.told("b"))
+	assert.Equal(t, "DeviceInUse: the GPUDevice train is attached to the VMI a; this VM starts when that one has ended", w.lastEvent("b"))
 	assert.Equal(t, "Attached n1 DeviceInUse", w.devices()["train"])
 	assert.Equal(t, []string{"gpuberth.io/in-use"}, w.getDevice("train").Finalizers)
 
@@ -211,7 +211,7 @@ func TestAVMWhoseDeviceWasDeletedSaysSo(t *testing.T) {
 	w.store.Remove(w.getDevice("train"))
 	w.device(acme, "train", "h100", 1)
 	w.after(time.Minute)
-	assert.Contains(t, w.told("vm"), "DeviceNotFound: the GPUDevice train, with 2 of class h100, has been deleted")
+	assert.Contains(t, w.lastEvent("vm"), "DeviceNotFound: the GPUDevice train, with 2 of class h100, has been deleted")
 
 	w.store.Remove(w.getDevice("train"))
 	w.device(acme, "train", "h100", 2)
@@ -280,5 +280,5 @@ func TestAVMThatWaitsForItsOwnOldPodNamesIt(t *testing.T) {
 	w.run("vm", h100s(2), holding)
 	w.store.Remove(w.vmi("vm"))
 	w.start("vm")
-	assert.Contains(t, w.told("vm"), "this VM starts when that VMI's pod launcher-vm-0001 has finished")
+	assert.Contains(t, w.lastEvent("vm"), "this VM starts when that VMI's pod launcher-vm-0001 has finished")
 }

@@ -96,7 +96,7 @@ func TestAWaitingBorrowerStartsWhenUnitsAreLent(t *testing.T) {
 	w.run("owner", h100s(1), holding)
 	w.borrower("other/b", 1)
 	w.stop("owner")
-	assert.Contains(t, w.told("other/b"), "NoCapacity: no room: needs, on one node, 1 of class h100, and no node has that many unused units that are free or lent")
+	assert.Contains(t, w.lastEvent("other/b"), "NoCapacity: no room: needs, on one node, 1 of class h100, and no node has that many unused units that are free or lent")
 
 	w.editVM("owner", annotated(naming.LendToAnnotation, " * "))
 	w.settle()
@@ -170,7 +170,7 @@ func TestBorrowedUnitsCountAgainstBudgets(t *testing.T) {
 	w.borrower("first", 2)
 	w.borrower("second", 2)
 	assert.Equal(t, int64(2), w.used(acme))
-	assert.Contains(t, w.told("second"), "OverBudget: cannot have 2 of class h100: GPUBudget b in namespace tenant-acme sets total to 3, with 2 in use")
+	assert.Contains(t, w.lastEvent("second"), "OverBudget: cannot have 2 of class h100: GPUBudget b in namespace tenant-acme sets total to 3, with 2 in use")
 	w.stop("first")
 	assert.Equal(t, "n1", w.nodeOf("second"))
 }
@@ -189,7 +189,7 @@ func TestALentUnitCountsOnceWhereLenderAndBorrowerShareABudget(t *testing.T) {
 		w.restart()
 	}
 	w.borrower(ops+"/more", 1)
-	assert.Contains(t, w.told(ops+"/more"), "OverBudget")
+	assert.Contains(t, w.lastEvent(ops+"/more"), "OverBudget")
 
 	w.start(dev + "/owner")
 	assert.Equal(t, []string{"b"}, w.evicted())

@@ -23,8 +23,8 @@ func TestAnOwnerTakesItsUnitsBack(t *testing.T) {
 	w.start("owner")
 	assert.Equal(t, []string{"b"}, w.evicted())
 	assert.Empty(t, w.nodeOf("owner"))
-	assert.Equal(t, "Reclaiming: preemptible VMs have what it needs on node n1; they are being stopped, and it starts by itself when they have ended, which they must within 2m30s", w.told("owner"))
-	assert.Equal(t, "Reclaimed: this preemptible VM was stopped for a guaranteed VM in another namespace, which needs its GPUs, its room on the node or its budget", w.told("other/b"))
+	assert.Equal(t, "Reclaiming: preemptible VMs have what it needs on node n1; they are being stopped, and it starts by itself when they have ended, which they must within 2m30s", w.lastEvent("owner"))
+	assert.Equal(t, "Reclaimed: this preemptible VM was stopped for a guaranteed VM in another namespace, which needs its GPUs, its room on the node or its budget", w.lastEvent("other/b"))
 
 	w.store.Remove(w.vmi("other/b"))
 	w.settle()
@@ -44,7 +44,7 @@ func TestNothingThatAWaitingVMNeedsIsLentAgain(t *testing.T) {
 	w.borrower("slow", 1)
 	w.borrower("next", 1)
 	w.start("owner")
-	assert.Contains(t, w.told("slow"), "stopped for the VirtualMachine owner")
+	assert.Contains(t, w.lastEvent("slow"), "stopped for the VirtualMachine owner")
 	w.stop("quick")
 	assert.Empty(t, w.nodeOf("next"))
 	w.reap()
@@ -112,7 +112,7 @@ func TestBorrowersGiveWayForBudget(t *testing.T) {
 
 	w.run("guaranteed", h100s(1))
 	assert.Equal(t, []string{"young"}, w.evicted())
-	assert.Contains(t, w.told("guaranteed"), "Reclaiming: preemptible VMs have the budget that it needs in namespace tenant-acme")
+	assert.Contains(t, w.lastEvent("guaranteed"), "Reclaiming: preemptible VMs have the budget that it needs in namespace tenant-acme")
 	assert.Equal(t, "Pending Reclaiming", w.devices()["guaranteed-gpu-0"], "no first bind exceeds a budget")
 
 	w.restart()
@@ -315,6 +315,6 @@ func TestABorrowerThatAVMMustRunBesideIsSpared(t *testing.T) {
 		})
 		assert.Equal(t, want, w.evicted())
 		w.reap()
-		assert.Equal(t, size > 1, w.nodeOf("guaranteed") == "n1", w.told("guaranteed"))
+		assert.Equal(t, size > 1, w.nodeOf("guaranteed") == "n1", w.lastEvent("guaranteed"))
 	}
 }

@@ -42,7 +42,7 @@ func TestUnderStayTheVMWaitsForItsNode(t *testing.T) {
 	w.start("vm")
 	w.after(time.Hour)
 	assert.Equal(t, states{"vm-gpu-0": "Bound n1 NodeUnavailable"}, w.devices())
-	assert.Contains(t, w.told("vm"), "NodeUnavailable: node n1, which holds the VM's GPUs, is cordoned, and class h100 has onCordon: Stay")
+	assert.Contains(t, w.lastEvent("vm"), "NodeUnavailable: node n1, which holds the VM's GPUs, is cordoned, and class h100 has onCordon: Stay")
 	w.editNode("n1", cordoned(false))
 	w.settle()
 	assert.Equal(t, states{"vm-gpu-0": "Attached n1"}, w.devices())
@@ -175,7 +175,7 @@ func TestAStartingVMWaitsOutARebootAndNoLonger(t *testing.T) {
 		w.after(50 * time.Second)
 		w.editNode("n1", offering(rawName, 4))
 		w.settle()
-		assert.Contains(t, w.told("vm"), "NodeUnavailable: node n1, which holds the VM's GPUs, is not ready for VMs")
+		assert.Contains(t, w.lastEvent("vm"), "NodeUnavailable: node n1, which holds the VM's GPUs, is not ready for VMs")
 		return w
 	}
 	w := reboot()
@@ -197,7 +197,7 @@ func TestAVMWhoseUnitsAreStillThereStartsOnAShortNode(t *testing.T) {
 	w.start("vm")
 	assert.Equal(t, []string{"n1", ""}, []string{w.nodeOf("vm"), w.nodeOf("younger")})
 	w.after(time.Minute)
-	assert.Contains(t, w.told("younger"), "NodeUnavailable: node n1, which holds the VM's GPUs, offers 3 of nvidia.com/GH100_H100 where 4 are booked, and its GPUs cannot move")
+	assert.Contains(t, w.lastEvent("younger"), "NodeUnavailable: node n1, which holds the VM's GPUs, offers 3 of nvidia.com/GH100_H100 where 4 are booked, and its GPUs cannot move")
 }
 
 func TestAHoldDoesNotMoveToWhereItsVMCannotStart(t *testing.T) {
@@ -265,7 +265,7 @@ func TestAConflictBetweenClassesGivesNoHeldUnitToARawPod(t *testing.T) {
 	w.class("slip", func(c *v1alpha1.GPUClassSpec) { c.ResourceName = rawName })
 	w.settle()
 	assert.Equal(t, states{"vm-gpu-0": "Lost n1 NoCapacity"}, w.devices())
-	assert.Contains(t, w.told("other/pod"), "kept for Lost devices")
+	assert.Contains(t, w.lastEvent("other/pod"), "kept for Lost devices")
 	w.store.Delete(w.getClass("slip"), w.now)
 	w.settle()
 	assert.Equal(t, states{"vm-gpu-0": "Bound n1"}, w.devices())

@@ -83,13 +83,13 @@ func TestAWaitingVMSaysWhyAndStartsWhenAnotherStops(t *testing.T) {
 	w.run("second", h100s(2))
 	w.run("third", h100s(2))
 	const why = "NoCapacity: no room: needs, on one node, 2 of class h100 (1 free in all, at most 1 on one node); it goes ahead when enough units are freed or added"
-	assert.Equal(t, why, w.told("second"))
+	assert.Equal(t, why, w.lastEvent("second"))
 	assert.Equal(t, why, whyNot(w.getDevice("second-gpu-0").Status.Conditions))
 	assert.Equal(t, "VirtualMachine", w.warnings[0].Subject.Kind)
 
 	w.warnings = nil
 	w.after(21 * time.Minute)
-	assert.Equal(t, why, w.told("second"), "the event is repeated before it expires")
+	assert.Equal(t, why, w.lastEvent("second"), "the event is repeated before it expires")
 
 	w.stop("first")
 	assert.Equal(t, states{"second-gpu-0": "Attached n1", "third-gpu-0": "Pending NoCapacity"}, w.devices())
@@ -183,7 +183,7 @@ func TestVMsThatStartTogetherCountEachOthersCPU(t *testing.T) {
 	}
 	w.settle()
 	assert.Equal(t, states{"a-gpu-0": "Attached n1", "b-gpu-0": "Attached n2", "c-gpu-0": "Pending NoFit"}, w.devices())
-	assert.Contains(t, w.told("c"), "on 2 nodes, insufficient cpu (the pod asks for 40)")
+	assert.Contains(t, w.lastEvent("c"), "on 2 nodes, insufficient cpu (the pod asks for 40)")
 	w.stop("b")
 	assert.Equal(t, "n2", w.nodeOf("c"))
 }
@@ -200,7 +200,7 @@ func TestAPodWithoutDevicesTakesRoomWhileItIsOnANode(t *testing.T) {
 			p.Spec.NodeName, p.Spec.Containers = "n1", asking(corev1.ResourceList{corev1.ResourceCPU: units(1000)})
 		})
 		w.run("a/vm", h100s(1))
-		assert.Contains(t, w.told("a/vm"), "NoFit")
+		assert.Contains(t, w.lastEvent("a/vm"), "NoFit")
 		gives()
 		w.settle()
 		assert.Equal(t, "n1", w.nodeOf("a/vm"))
@@ -234,7 +234,7 @@ func TestTheTemporaryPodAndTheLauncherShareOneAttachment(t *testing.T) {
 	w.launch("vm")
 	w.settle()
 	assert.Empty(t, w.nodeOf("vm"))
-	assert.Contains(t, w.told("vm"), "DeviceInUse: another pod of this VMI")
+	assert.Contains(t, w.lastEvent("vm"), "DeviceInUse: another pod of this VMI")
 
 	w.store.Remove(temporary)
 	w.settle()
@@ -247,7 +247,7 @@ func TestAnotherGateIsLiftedFirst(t *testing.T) {
 	w.node("n1", 1)
 	w.rawPod(acme, "pod", 1, func(p *corev1.Pod) { p.Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "example.com/queue"}} })
 	w.settle()
-	assert.Contains(t, w.told("pod"), "example.com/queue")
+	assert.Contains(t, w.lastEvent("pod"), "example.com/queue")
 	edit(w, acme, "pod", func(p *corev1.Pod) { p.Spec.SchedulingGates = p.Spec.SchedulingGates[1:] })
 	w.settle()
 	assert.Equal(t, "n1", w.nodeOf("pod"))
@@ -279,7 +279,7 @@ func TestAPodThatTheSchedulerRefusesIsDeletedAndItsNodeAvoided(t *testing.T) {
 	require.Len(t, w.pods("vm"), 1)
 	w.after(time.Second)
 	assert.Empty(t, w.pods("vm"))
-	assert.Contains(t, w.told("vm"), "too many volumes")
+	assert.Contains(t, w.lastEvent("vm"), "too many volumes")
 
 	w.stop("vm")
 	w.start("vm")
@@ -294,7 +294,7 @@ func TestAVMThatWouldStayDownKeepsItsRefusedPod(t *testing.T) {
 	w.schedulerRefuses("vm")
 	w.after(time.Hour)
 	assert.Len(t, w.pods("vm"), 1)
-	assert.Contains(t, w.told("vm"), "too many volumes")
+	assert.Contains(t, w.lastEvent("vm"), "too many volumes")
 	assert.Equal(t, states{"vm-gpu-0": "Attached n1 NoFit"}, w.devices())
 }
 
@@ -305,7 +305,7 @@ func TestAClaimThatAppearsWakesItsVM(t *testing.T) {
 	w.start("vm", func(p *corev1.Pod) {
 		p.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "root"}}}}
 	})
-	assert.Contains(t, w.told("vm"), "the volume claim root does not exist")
+	assert.Contains(t, w.lastEvent("vm"), "the volume claim root does not exist")
 	w.store.Put(&corev1.PersistentVolume{ObjectMeta: w.meta("", "pv")})
 	w.store.Put(&corev1.PersistentVolumeClaim{ObjectMeta: w.meta(acme, "root"), Spec: corev1.PersistentVolumeClaimSpec{VolumeName: "pv"}})
 	w.settle()
@@ -319,7 +319,7 @@ func TestAPinnedPodThatNoSchedulerLooksAtSaysSo(t *testing.T) {
 	w.vm("vm", h100s(1))
 	w.start("vm", func(p *corev1.Pod) { p.Spec.SchedulerName = "misspelt" })
 	w.after(time.Minute)
-	assert.Contains(t, w.told("vm"), `pinned to node n1, and the scheduler "misspelt" has not placed it`)
+	assert.Contains(t, w.lastEvent("vm"), `pinned to node n1, and the scheduler "misspelt" has not placed it`)
 
 	edit(w, acme, w.pods("vm")[0].Name, func(p *corev1.Pod) { p.Spec.NodeName = "n1" })
 	w.settle()

@@ -73,7 +73,7 @@ func TestWhoMayUseWhichNodes(t *testing.T) {
 			got = append(got, w.nodeOf(fmt.Sprint("vm", i)))
 		}
 		assert.Equal(t, c.want, got)
-		assert.Contains(t, w.told("vm4"), c.says)
+		assert.Contains(t, w.lastEvent("vm4"), c.says)
 	}
 }
 
@@ -140,7 +140,7 @@ func TestRoundsWaitForTheGroupToRecoverUntilTheDeadline(t *testing.T) {
 	w.group("b", 5, "max 2")
 	w.until(time.Hour)
 	assert.Equal(t, []string{"b3", "b4"}, w.evicted())
-	assert.Equal(t, "WindowClosed: this preemptible VM was stopped because the GPUWindow day, in which its node is, closed at 2026-01-05T13:00:00Z; it opens again at 2026-01-06T11:00:00Z", w.told("b4"))
+	assert.Equal(t, "WindowClosed: this preemptible VM was stopped because the GPUWindow day, in which its node is, closed at 2026-01-05T13:00:00Z; it opens again at 2026-01-06T11:00:00Z", w.lastEvent("b4"))
 	w.reap()
 	w.after(time.Minute)
 	assert.Empty(t, w.evicted(), "two are between one VMI and the next")
@@ -182,7 +182,7 @@ func TestANodeIsOpenWhileAnyOfItsWindowsIs(t *testing.T) {
 	w.until(3*time.Hour - time.Second)
 	assert.Empty(t, w.evicted())
 	w.after(time.Second)
-	assert.Contains(t, w.told("b"), "the GPUWindow afternoon")
+	assert.Contains(t, w.lastEvent("b"), "the GPUWindow afternoon")
 }
 
 func TestAWindowThatIsMadeWhileClosedGivesItsWholeDeadline(t *testing.T) {
@@ -204,7 +204,7 @@ func TestAWindowThatCannotBeReadAdmitsAndEvictsNobody(t *testing.T) {
 	w.borrower("waiting", 1)
 	w.after(24 * time.Hour)
 	assert.Empty(t, w.evicted())
-	assert.Contains(t, w.told("waiting"), `which an operator must mend: the time zone "Mars/Olympus" is not in the IANA database`)
+	assert.Contains(t, w.lastEvent("waiting"), `which an operator must mend: the time zone "Mars/Olympus" is not in the IANA database`)
 	assert.Contains(t, whyNot(store.Get[*v1alpha1.GPUWindow](w.store, "", "odd").Status.Conditions), "Invalid")
 }
 
@@ -262,5 +262,5 @@ func TestABorrowerThatIsTooLargeIsToldSo(t *testing.T) {
 	w.window("day", untilOne, preemptibleOnly)
 	w.node("n1", 4, labelled("pool", "day"))
 	w.borrower("b", 8)
-	assert.Equal(t, "NoCapacity: no room: needs, on one node, 8 of class h100 (no node has more than 4); ask for fewer", w.told("b"))
+	assert.Equal(t, "NoCapacity: no room: needs, on one node, 8 of class h100 (no node has more than 4); ask for fewer", w.lastEvent("b"))
 }

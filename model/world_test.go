@@ -385,8 +385,8 @@ func (w *world) nodeOf(vm string) string {
 	return pods[len(pods)-1].Annotations[naming.NodeAnnotation]
 }
 
-// told returns the last event about a VM or a pod, as "Reason: message".
-func (w *world) told(vm string) string {
+// lastEvent returns the last event about a VM or a pod, as "Reason: message".
+func (w *world) lastEvent(vm string) string {
 	namespace, name := split(vm)
 	for i := len(w.warnings) - 1; i >= 0; i-- {
 		if e := w.warnings[i]; e.Subject.Namespace == namespace && e.Subject.Name == name {

@@ -106,6 +106,9 @@ type Unit struct {
 	// +listType=atomic
 	// +optional
 	DeviceNodes []string `json:"deviceNodes,omitempty"`
+	// Console is true for the display of a BMC or a hypervisor that has not been set up for VMs.
+	// +optional
+	Console bool `json:"console,omitempty"`
 	// Class is the GPUClass that the unit belongs to, if any.
 	// +optional
 	Class string `json:"class,omitempty"`

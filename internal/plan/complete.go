@@ -32,10 +32,10 @@ func (p *planner) completeObjects() {
 		}
 	}
 	all := p.everything()
-	p.born = p.seen
+	p.createdAt = p.seen
 	for _, obj := range all {
-		if created := obj.GetCreationTimestamp().Time; !created.Before(p.born) {
-			p.born = created.Add(time.Second)
+		if created := obj.GetCreationTimestamp().Time; !created.Before(p.createdAt) {
+			p.createdAt = created.Add(time.Second)
 		}
 	}
 	for _, obj := range all {
@@ -67,7 +67,7 @@ func (p *planner) identify(obj model.Object) {
 		p.fresh.Insert(obj.GetUID())
 	}
 	if obj.GetCreationTimestamp().Time.IsZero() {
-		obj.SetCreationTimestamp(metav1.NewTime(p.born))
+		obj.SetCreationTimestamp(metav1.NewTime(p.createdAt))
 	}
 }
 
@@ -128,15 +128,15 @@ func supply[M ~map[K]V, K comparable, V any](into *M, k K, value V) {
 	}
 }
 
-// sketched reports whether a person wrote a node, and so may have left out what is beside the point.
-func (p *planner) sketched(node *corev1.Node) bool {
+// handWritten reports whether a person wrote a node, and so may have left out what is beside the point.
+func (p *planner) handWritten(node *corev1.Node) bool {
 	_, complete := node.Status.Allocatable[corev1.ResourcePods]
 	beats := slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool { return !c.LastHeartbeatTime.IsZero() })
 	return !p.live && (!complete || !beats && node.Status.NodeInfo.KubeletVersion == "")
 }
 
 func (p *planner) completeNode(node *corev1.Node) {
-	if !p.sketched(node) {
+	if !p.handWritten(node) {
 		return
 	}
 	status := &node.Status
@@ -173,7 +173,7 @@ func (p *planner) completeForStarts() {
 	}
 	plenty := resource.MustParse("1Ei")
 	for _, node := range list[*corev1.Node](p.Input) {
-		if !p.sketched(node) {
+		if !p.handWritten(node) {
 			continue
 		}
 		for label := range selected {

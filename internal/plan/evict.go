@@ -27,7 +27,7 @@ func (p *planner) endEvicted(stored *store.Store, warnings *[]model.Warning) boo
 		stored.Remove(instance)
 		p.end(instance)
 		if machine := get[*vm](p.Input, instance.Namespace, instance.Name); machine != nil && outlivesItsVMI(machine) {
-			p.restarts = append(p.restarts, p.start(machine, metav1.NewTime(p.born))...)
+			p.restarts = append(p.restarts, p.start(machine, metav1.NewTime(p.createdAt))...)
 		}
 	}
 	*warnings = slices.DeleteFunc(*warnings, func(warning model.Warning) bool {
@@ -57,7 +57,7 @@ func outlivesItsVMI(machine *vm) bool {
 func (p *planner) restart(stored *store.Store, objects []model.Object) {
 	var sketches []model.Object
 	for _, node := range list[*corev1.Node](p.Input) {
-		if p.sketched(node) {
+		if p.handWritten(node) {
 			sketches = append(sketches, node.DeepCopy())
 			p.add(sketches[len(sketches)-1])
 		}

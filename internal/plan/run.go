@@ -30,8 +30,8 @@ type planner struct {
 	options Options
 	// seen is when whatever bears no time was first noticed.
 	seen time.Time
-	// born is the creation time of new objects: one for all, and after that of every other.
-	born time.Time
+	// createdAt is the creation time of new objects: one for all, and after that of every other.
+	createdAt time.Time
 	// fresh holds the UIDs that objects have been given here.
 	fresh sets.Set[types.UID]
 	// presumed holds the UIDs of VMs that are known only as owners.
@@ -67,7 +67,7 @@ func Run(in *Input, options Options) (*Outcome, error) {
 	p.noteMissingKinds()
 	p.completeObjects()
 	p.noteLikelyPrefix()
-	p.findDanglingNames()
+	p.findDanglingRefs()
 	p.presumeOwners()
 	p.link()
 

@@ -100,12 +100,12 @@ func (p *planner) startVMs(evicted sets.Set[key]) {
 			p.end(instance)
 			fallthrough
 		case evicted.Has(keyOf(machine)):
-			p.restarts = append(p.restarts, p.start(machine, metav1.NewTime(p.born))...)
+			p.restarts = append(p.restarts, p.start(machine, metav1.NewTime(p.createdAt))...)
 		case instance == nil && shouldStart(machine):
 			// Waiting VMs are served by their VMIs' age, and only a VM that is new to KubeVirt is as old as that.
 			since := machine.CreationTimestamp
 			if machine.Status.PrintableStatus != "" {
-				since = metav1.NewTime(p.born)
+				since = metav1.NewTime(p.createdAt)
 			}
 			for _, obj := range p.start(machine, since) {
 				p.add(obj)

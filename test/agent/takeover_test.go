@@ -109,19 +109,19 @@ func TestACardThatAnotherNameOffersOrUsesIsWithheld(t *testing.T) {
 	for name, id := range map[string]string{"address": "0000:C1:00.0", "group": "19", "companion": "0000:c1:00.1"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			const contested = "0000:c1:00.0"
+			const disputed = "0000:c1:00.0"
 			n := newNode(t, host.Shapes["audio-companions"])
 			old := n.foreignPlugin(other, id)
 			n.awaitOffered(other, id)
 			n.class("a", passthrough(gpu, "10de:2231"))
 			n.run()
-			n.awaitReason(contested, "OfferedElsewhere", other)
-			n.awaitOffered(gpu, without(n.all(), contested)...)
+			n.awaitReason(disputed, "OfferedElsewhere", other)
+			n.awaitOffered(gpu, without(n.all(), disputed)...)
 
 			n.admit("old", other, 1)
 			old.Stop()
-			n.awaitReason(contested, "InUseElsewhere", "tenant/old")
-			assert.NotContains(t, n.offered(gpu), contested)
+			n.awaitReason(disputed, "InUseElsewhere", "tenant/old")
+			assert.NotContains(t, n.offered(gpu), disputed)
 			n.kubelet.Release("tenant", "old")
 			n.awaitOffered(gpu, n.all()...)
 		})

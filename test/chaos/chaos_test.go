@@ -50,9 +50,9 @@ func TestPromisesHoldUnderChaos(t *testing.T) {
 		rig.Budget("tenant-acme-dev", v1alpha1.GPUBudgetSpec{Classes: map[string]int32{"h100": 5}}),
 		rig.Budget("tenant-other", v1alpha1.GPUBudgetSpec{Memory: new(resource.MustParse("640Gi"))}),
 	)
-	bystander := rig.VM("tenant-quiet", "bystander", rig.Class("t4-4q", 1))
-	r.Create(bystander)
-	before := r.Running(bystander)
+	unrelated := rig.VM("tenant-quiet", "unrelated", rig.Class("t4-4q", 1))
+	r.Create(unrelated)
+	before := r.Running(unrelated)
 
 	began := time.Now()
 	operations, faults := storm(t, r)
@@ -61,7 +61,7 @@ func TestPromisesHoldUnderChaos(t *testing.T) {
 
 	r.Leader()
 	assert.NoError(t, awaitRest(t.Context(), r, watcher))
-	after := r.Running(bystander)
+	after := r.Running(unrelated)
 	assert.Equal(t, before.UID, after.UID, "a running VM was disturbed")
 	assert.Equal(t, rig.Addresses(before), rig.Addresses(after))
 

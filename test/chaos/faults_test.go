@@ -161,7 +161,7 @@ func (s *saboteur) killAgent(ctx context.Context) error {
 	return cluster.Await(ctx, "the agent to start", node.StartAgent)
 }
 
-// loseNode takes a node away for longer than the loss grace. It spares gpu-4, where the bystander runs.
+// loseNode takes a node away for longer than the loss grace. It spares gpu-4, where the unrelated VM runs.
 func (s *saboteur) loseNode(ctx context.Context, deleted bool) error {
 	node := s.Node(pick(s.random, "gpu-1", "gpu-2", "gpu-3"))
 	if err := cluster.Await(ctx, "the node to be lost", func(ctx context.Context) error {

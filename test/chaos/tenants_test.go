@@ -26,7 +26,7 @@ const (
 
 var (
 	namespaces = []string{"tenant-acme", "tenant-acme-dev", "tenant-other", "tenant-free"}
-	patrons    = []string{"", "*", "tenant-acme"}
+	lendScopes = []string{"", "*", "tenant-acme"}
 )
 
 func random(stream int) *rand.Rand {
@@ -67,7 +67,7 @@ func (t *tenant) run(ctx context.Context, random *rand.Rand, done *counts, enoug
 
 func (t *tenant) operateDevice(ctx context.Context, random *rand.Rand) (string, error) {
 	device := rig.Device(t.namespace, t.name, "h100", pick[int32](random, 1, 1, 2))
-	device.Spec.LendTo = pick(random, patrons...)
+	device.Spec.LendTo = pick(random, lendScopes...)
 	switch {
 	case !t.ordered:
 		err := t.client.Create(ctx, device)
@@ -107,7 +107,7 @@ func (t *tenant) operateVM(ctx context.Context, random *rand.Rand) (kind string,
 	case "hold":
 		err = annotate(naming.HoldAnnotation, pick(random, "true", "false"))
 	case "lend":
-		err = annotate(naming.LendToAnnotation, pick(random, patrons...))
+		err = annotate(naming.LendToAnnotation, pick(random, lendScopes...))
 	case "resize":
 		err = t.patch(ctx, vm, rig.VM("", "", classEntries(random)).Spec.Template.Spec.Domain.Devices.GPUs, "spec", "template", "spec", "domain", "devices", "gpus")
 	case "delete":

@@ -85,7 +85,7 @@ func (s *scenario) compare(scheduled map[string]*corev1.Pod, seen map[string]int
 		case a.pin != "" && pod.Spec.NodeName == a.pin:
 			seen["pinned, and bound there"]++
 		case a.pin != "":
-			return fmt.Sprintf("the binder pinned %s to %s, and the scheduler said: %s", pod.Name, a.pin, objection(pod))
+			return fmt.Sprintf("the binder pinned %s to %s, and the scheduler said: %s", pod.Name, a.pin, schedulerRefusal(pod))
 		case a.refusal == "":
 		case pod.Spec.NodeName == "":
 			seen["refused by both"]++

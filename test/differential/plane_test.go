@@ -148,14 +148,14 @@ func (p *plane) schedule(t *testing.T) map[string]*corev1.Pod {
 }
 
 func answered(pod *corev1.Pod) error {
-	if pod.Spec.NodeName == "" && objection(pod) == "" {
+	if pod.Spec.NodeName == "" && schedulerRefusal(pod) == "" {
 		return fmt.Errorf("%s is neither bound nor refused: %v", pod.Name, pod.Status.Conditions)
 	}
 	return nil
 }
 
-// objection returns why the scheduler has refused a pod, if it has.
-func objection(pod *corev1.Pod) string {
+// schedulerRefusal returns why the scheduler has refused a pod, if it has.
+func schedulerRefusal(pod *corev1.Pod) string {
 	for _, condition := range pod.Status.Conditions {
 		if condition.Type == corev1.PodScheduled && condition.Reason == corev1.PodReasonUnschedulable {
 			return condition.Message

@@ -85,9 +85,9 @@ func TestKillingTheBinderAtAnyStepLosesNothing(t *testing.T) {
 		for _, when := range []string{"before", "after"} {
 			t.Run(when+" "+step.name, func(t *testing.T) {
 				r := rig.Use(t)
-				bystander := rig.VM(ns, "bystander", rig.Class("h100", 6))
-				r.Create(bystander)
-				before := r.Running(bystander)
+				unrelated := rig.VM(ns, "unrelated", rig.Class("h100", 6))
+				r.Create(unrelated)
+				before := r.Running(unrelated)
 
 				var killed atomic.Pointer[rig.Binder]
 				var once sync.Once

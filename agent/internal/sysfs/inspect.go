@@ -119,6 +119,7 @@ func (h Host) inspectFunction(u *Unit) {
 	driver, err := h.linkName(u.dir + "/driver")
 	u.unreadable(err)
 	u.Driver = driver
+	u.Console = u.isConsole()
 	if u.Type == v1alpha1.UnitVF {
 		h.inspectVF(u)
 	} else if count, _ := readAs(h, u.dir+"/sriov_numvfs", parseNumber); count > 0 {
@@ -135,13 +136,13 @@ func (h Host) inspectFunction(u *Unit) {
 		// NVIDIA's vGPU functions reach VFIO through the nvidia driver.
 	case driver == "":
 		u.Withhold(v1alpha1.ReasonNoDriver, "has no driver; %s", bindToVFIO(u.ID))
-	case u.Console():
+	case u.Console:
 		u.Withhold(v1alpha1.ReasonHostDriver, "is the host's console, on the driver %s; leave it there", driver)
 	default:
 		u.Withhold(v1alpha1.ReasonHostDriver, "is on the host's driver %s; to give it to VMs, stop what uses it and %s%s",
 			driver, bindToVFIO(u.ID), h.vgpuAdvice(u))
 	}
-	if u.Console() && !u.Healthy && u.Reason != v1alpha1.ReasonHostDriver {
+	if u.Console && !u.Healthy && u.Reason != v1alpha1.ReasonHostDriver {
 		u.Message = "is the host's console, and best left alone: " + u.Message
 	}
 }

@@ -63,8 +63,8 @@ func (u *Unit) Vacant() bool {
 	return u.Reason == v1alpha1.ReasonHostsVGPUs || u.Reason == v1alpha1.ReasonNoVGPUType || u.Shadowed()
 }
 
-// Console reports that the unit is the display of a BMC or a hypervisor, and has not been set up for VMs.
-func (u *Unit) Console() bool {
+// isConsole reports that the unit is the display of a BMC or a hypervisor, and has not been set up for VMs.
+func (u *Unit) isConsole() bool {
 	return u.gpu && !isVFIO(u.Driver) && slices.ContainsFunc(consoles, func(id string) bool { return strings.HasPrefix(u.PCIID, id) })
 }
 

@@ -39,9 +39,9 @@ type gates struct {
 	state  *state.State
 	name   string
 
-	synced       bool
-	listed, told []corev1.ResourceName
-	failure      string
+	synced           bool
+	listed, recorded []corev1.ResourceName
+	failure          string
 }
 
 func (g *gates) run(ctx context.Context) {
@@ -68,10 +68,10 @@ func (g *gates) sync(ctx context.Context) {
 
 	// A name counts once it has been listed for a whole interval.
 	gated := slices.DeleteFunc(slices.Clone(listed), func(name corev1.ResourceName) bool { return g.synced && !slices.Contains(g.listed, name) })
-	if !g.synced || !slices.Equal(gated, g.told) {
+	if !g.synced || !slices.Equal(gated, g.recorded) {
 		g.state.Update(func(s *model.Snapshot) { s.SetGated(gated) })
 	}
-	g.synced, g.listed, g.told = true, listed, gated
+	g.synced, g.listed, g.recorded = true, listed, gated
 }
 
 // withNames returns the webhooks as they should be: the chart's, and for each that selects

@@ -141,6 +141,10 @@ spec:
                       description: Class is the GPUClass that the unit belongs to,
                         if any.
                       type: string
+                    console:
+                      description: Console is true for the display of a BMC or a hypervisor
+                        that has not been set up for VMs.
+                      type: boolean
                     deviceNodes:
                       description: DeviceNodes are what a pod needs to open the unit.
                       items:

@@ -67,25 +67,25 @@ func (e *exam) checkMDevs(kv *virtv1.KubeVirt, object string) {
 	if !ptr.Deref(mdevs.Enabled, true) || config.DeveloperConfiguration != nil && slices.Contains(config.DeveloperConfiguration.FeatureGates, "DisableMDEVConfiguration") {
 		return
 	}
-	doomed, severity := map[string]sets.Set[string]{}, Warning
+	affected, severity := map[string]sets.Set[string]{}, Warning
 	for _, inventory := range e.inventories {
 		kept := keptTypes(config, &mdevs, e.nodes[inventory.Name])
 		for _, u := range inventory.Status.Units {
 			if u.Type != v1alpha1.UnitMDev || slices.ContainsFunc(kept, func(name string) bool { return spells(name, &u) }) {
 				continue
 			}
-			doomed[u.Profile] = sets.New(inventory.Name).Union(doomed[u.Profile])
+			affected[u.Profile] = sets.New(inventory.Name).Union(affected[u.Profile])
 			if !slices.ContainsFunc(kept, typeID.MatchString) {
 				severity = Error
 			}
 		}
 	}
-	if len(doomed) == 0 {
+	if len(affected) == 0 {
 		return
 	}
 	var types []string
-	for _, profile := range slices.Sorted(maps.Keys(doomed)) {
-		types = append(types, profile+" on "+display.Some(sets.List(doomed[profile])))
+	for _, profile := range slices.Sorted(maps.Keys(affected)) {
+		types = append(types, profile+" on "+display.Some(sets.List(affected[profile])))
 	}
 	message := "every minute virt-handler removes the mdevs of types that it has not been told of: " + strings.Join(types, "; ")
 	if severity == Warning {

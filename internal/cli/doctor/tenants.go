@@ -13,9 +13,9 @@ import (
 	"github.com/gpuberth/gpuberth/naming"
 )
 
-// checkTenants finds the slips in the operator's terms. A tenant that has only used its budget up is none.
+// checkTenants finds the mistakes in the operator's terms. A tenant that has only used its budget up is none.
 func (e *exam) checkTenants() {
-	exists, told := sets.Set[string]{}, sets.Set[[2]string]{}
+	exists, reported := sets.Set[string]{}, sets.Set[[2]string]{}
 	for _, namespace := range e.namespaces {
 		exists.Insert(namespace.Name)
 	}
@@ -31,8 +31,8 @@ func (e *exam) checkTenants() {
 		}
 		for _, class := range e.classes {
 			refusal := e.CheckOrder(namespace.Name, class.Name, 1)
-			if refusal != nil && refusal.Reason == model.RawQuota && !told.Has([2]string{refusal.Namespace, class.Name}) {
-				told.Insert([2]string{refusal.Namespace, class.Name})
+			if refusal != nil && refusal.Reason == model.RawQuota && !reported.Has([2]string{refusal.Namespace, class.Name}) {
+				reported.Insert([2]string{refusal.Namespace, class.Name})
 				e.findAdvised(Warning, string(refusal.Reason), "namespace/"+refusal.Namespace, "class "+class.Name+" cannot be ordered there or below: "+refusal.Message)
 			}
 		}

@@ -20,7 +20,7 @@ func Cordoned(node *v1alpha1.GPUNode, u *v1alpha1.Unit) bool {
 // Inactive reports whether the agent lists a function only to explain it: a card whose vGPUs stand
 // in its place, a virtual function that has no vGPU yet, or the host's console. None is a fault.
 func Inactive(u *v1alpha1.Unit) bool {
-	return u.Reason == v1alpha1.ReasonHostsVGPUs || u.Reason == v1alpha1.ReasonNoVGPUType || u.Class == "" && strings.Contains(u.Message, "the host's console")
+	return u.Reason == v1alpha1.ReasonHostsVGPUs || u.Reason == v1alpha1.ReasonNoVGPUType || u.Class == "" && u.Console
 }
 
 // Ready reports whether a node's kubelet is.

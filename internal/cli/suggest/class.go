@@ -104,16 +104,16 @@ func setAsideForGPUs(taint corev1.Taint) bool {
 
 // keepApart looks for a label that keeps the class off the nodes where another has the same cards. They would conflict there.
 func (s *Suggestion) keepApart(g *group, classes []*v1alpha1.GPUClass, nodes []*corev1.Node) {
-	rivals := slices.DeleteFunc(slices.Clone(classes), func(c *v1alpha1.GPUClass) bool { return !matches(c, &g.units[0]) })
-	if len(rivals) == 0 {
+	overlapping := slices.DeleteFunc(slices.Clone(classes), func(c *v1alpha1.GPUClass) bool { return !matches(c, &g.units[0]) })
+	if len(overlapping) == 0 {
 		return
 	}
-	s.comment("Class %s matches the same units, and its nodeSelector leaves these nodes out. You could widen that instead.", rivals[0].Name)
+	s.comment("Class %s matches the same units, and its nodeSelector leaves these nodes out. You could widen that instead.", overlapping[0].Name)
 	for _, key := range slices.Sorted(maps.Keys(g.nodes[0].Labels)) {
 		value := g.nodes[0].Labels[key]
 		has := func(node *corev1.Node) bool { got, ok := node.Labels[key]; return ok && got == value }
 		taken := func(node *corev1.Node) bool {
-			return has(node) && slices.ContainsFunc(rivals, func(c *v1alpha1.GPUClass) bool { return live.Selects(c.Spec.NodeSelector, node) })
+			return has(node) && slices.ContainsFunc(overlapping, func(c *v1alpha1.GPUClass) bool { return live.Selects(c.Spec.NodeSelector, node) })
 		}
 		if !slices.ContainsFunc(g.nodes, func(node *corev1.Node) bool { return !has(node) }) && !slices.ContainsFunc(nodes, taken) {
 			s.Spec.NodeSelector = map[string]string{key: value}

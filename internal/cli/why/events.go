@@ -18,7 +18,7 @@ import (
 )
 
 // events returns the binder's latest word on a wait, and on a write that fails. A VM's events outlive each start, hence since.
-func (q *inquiry) events(ctx context.Context, subject types.UID, since time.Time) (told, failure *model.Refusal, _ error) {
+func (q *inquiry) events(ctx context.Context, subject types.UID, since time.Time) (recorded, failure *model.Refusal, _ error) {
 	events, err := q.warnings(ctx, on(subject))
 	for _, event := range events {
 		switch refusal := because(model.Reason(event.Reason), "%s", event.Message); {
@@ -26,10 +26,10 @@ func (q *inquiry) events(ctx context.Context, subject types.UID, since time.Time
 		case event.Reason == message.WriteFailed:
 			failure = refusal
 		default:
-			told = refusal
+			recorded = refusal
 		}
 	}
-	return told, failure, err
+	return recorded, failure, err
 }
 
 func on(subject types.UID) client.MatchingFields {

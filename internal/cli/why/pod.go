@@ -38,13 +38,13 @@ func (q *inquiry) withPod(ctx context.Context, pod *corev1.Pod, s start) error {
 
 // atGate prefers conditions: their numbers are kept current, and they never expire.
 func (q *inquiry) atGate(ctx context.Context, pod *corev1.Pod, s start) error {
-	told, failure, err := q.events(ctx, s.subject, pod.CreationTimestamp.Time)
+	recorded, failure, err := q.events(ctx, s.subject, pod.CreationTimestamp.Time)
 	if err != nil {
 		return err
 	}
 	// A named device speaks of the oldest VM that waits for it, which may be another.
 	shared := startRefusal(s.named)
-	if shared != nil && told != nil && shared.Reason != told.Reason {
+	if shared != nil && recorded != nil && shared.Reason != recorded.Reason {
 		shared = nil
 	}
 	var gone *model.Refusal
@@ -54,7 +54,7 @@ func (q *inquiry) atGate(ctx context.Context, pod *corev1.Pod, s start) error {
 			gone = because(model.DeviceNotFound, "the GPUDevice %s, with %d of class %s, has been deleted; create it again, or restart the VM with other GPUs", ref.Device, ref.Count, ref.Class)
 		}
 	}
-	refusal := cmp.Or(startRefusal(s.templates), gone, shared, told, failure,
+	refusal := cmp.Or(startRefusal(s.templates), gone, shared, recorded, failure,
 		because(undecided, "the pod %s is at gpuberth's gate, and there is no word from the binder: it has not looked yet, or its event has expired", pod.Name))
 	if failure != nil && refusal != failure {
 		q.note("%s", failure)
@@ -67,10 +67,10 @@ func (q *inquiry) atGate(ctx context.Context, pod *corev1.Pod, s start) error {
 func (q *inquiry) pinned(ctx context.Context, pod *corev1.Pod, s start, nodeName string) error {
 	pinnedAt, _ := time.Parse(time.RFC3339, pod.Annotations[naming.PinnedAtAnnotation])
 	// An event of the same second may be about the wait that the pin ended.
-	told, _, err := q.events(ctx, s.subject, pinnedAt.Add(time.Second))
+	recorded, _, err := q.events(ctx, s.subject, pinnedAt.Add(time.Second))
 	switch said := schedulerSays(pod); {
-	case told != nil && told.Reason == model.NoFit && !pinnedAt.IsZero():
-		q.is(Waiting, told)
+	case recorded != nil && recorded.Reason == model.NoFit && !pinnedAt.IsZero():
+		q.is(Waiting, recorded)
 	case said != "":
 		q.is(Waiting, because(model.NoFit, "the pod has its GPUs on node %s, and kube-scheduler refuses it there: %s; it waits for that node, or restart it to choose again", nodeName, said))
 	default:

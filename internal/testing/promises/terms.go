@@ -154,12 +154,12 @@ func (c *Checker) observeVM(obj *virtv1.VirtualMachine, exists bool) {
 
 // lends reports whether a device has lately been lent to a namespace.
 func (c *Checker) lends(d *device, borrower string) bool {
-	patrons := d.lendTo
+	lendScopes := d.lendTo
 	if m := c.vms[d.owner().UID]; m != nil && d.template() {
-		patrons = slices.Concat(patrons, m.lendTo)
+		lendScopes = slices.Concat(lendScopes, m.lendTo)
 	}
 	path, sure := c.path(borrower)
-	return slices.ContainsFunc(patrons, func(to string) bool { return to == "*" || to != "" && (!sure || slices.Contains(path, to)) })
+	return slices.ContainsFunc(lendScopes, func(to string) bool { return to == "*" || to != "" && (!sure || slices.Contains(path, to)) })
 }
 
 func tidy(value string) string {

@@ -106,13 +106,13 @@ func (c *Checker) housed(t tally, size int64, resource corev1.ResourceName, borr
 // pairs returns the size of the largest matching, by augmenting paths.
 func pairs[A, B any](left []A, right []B, suits func(A, B) bool) (count int64) {
 	partner := slices.Repeat([]int{-1}, len(right))
-	var seat func(int, []bool) bool
-	seat = func(i int, tried []bool) bool {
+	var match func(int, []bool) bool
+	match = func(i int, tried []bool) bool {
 		for j := range right {
 			if tried[j] || !suits(left[i], right[j]) {
 				continue
 			}
-			if tried[j] = true; partner[j] < 0 || seat(partner[j], tried) {
+			if tried[j] = true; partner[j] < 0 || match(partner[j], tried) {
 				partner[j] = i
 				return true
 			}
@@ -120,7 +120,7 @@ func pairs[A, B any](left []A, right []B, suits func(A, B) bool) (count int64) {
 		return false
 	}
 	for i := range left {
-		if seat(i, make([]bool, len(right))) {
+		if match(i, make([]bool, len(right))) {
 			count++
 		}
 	}

@@ -31,7 +31,7 @@ func (n *Node) admit(ctx context.Context, node *corev1.Node, pod *corev1.Pod) *a
 		// Being cut off from the API server does not interrupt an admission.
 		if p.Admission, err = n.Devices.Admit(context.WithoutCancel(ctx), pod.Namespace, pod.Name, devices); err != nil {
 			p.reason, p.message = "UnexpectedAdmissionError", fmt.Sprintf("Allocate failed due to %v, which is unexpected", err)
-		} else if p.reason, p.message = misfit(node, pod, n.running()); p.reason != "" {
+		} else if p.reason, p.message = rejection(node, pod, n.running()); p.reason != "" {
 			n.Devices.Release(pod.Namespace, pod.Name)
 		} else {
 			p.phase = corev1.PodRunning
@@ -58,8 +58,8 @@ func (n *Node) running() (pods []*admittedPod) {
 	return pods
 }
 
-// misfit returns why a pod cannot run beside others, or no reason.
-func misfit(node *corev1.Node, pod *corev1.Pod, others []*admittedPod) (reason, message string) {
+// rejection returns why a pod cannot run beside others, or no reason.
+func rejection(node *corev1.Node, pod *corev1.Pod, others []*admittedPod) (reason, message string) {
 	for name, requested := range requests(pod) {
 		capacity, listed := node.Status.Allocatable[name]
 		// kubelet leaves an extended resource that it has never heard of to the scheduler.

@@ -14,9 +14,9 @@ import (
 	"github.com/gpuberth/gpuberth/naming"
 )
 
-// findDanglingNames records the names that lead nowhere. The binder takes them
+// findDanglingRefs records the names that lead nowhere. The binder takes them
 // in silence, and each may be a typo. A kind that is missing whole has its own note.
-func (p *planner) findDanglingNames() {
+func (p *planner) findDanglingRefs() {
 	for _, budget := range list[*v1alpha1.GPUBudget](p.Input) {
 		for _, class := range slices.AppendSeq(slices.Clone(budget.Spec.Grants), maps.Keys(budget.Spec.Classes)) {
 			if class != "*" && lacks[*v1alpha1.GPUClass](p.Input, class) {
