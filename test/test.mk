@@ -1,6 +1,6 @@
 # The suites that need more than Go; docs/lab.md says what. Each skips without it, except where CI=true.
 
-.PHONY: test-image test-install test-kernel test-lab soak chaos
+.PHONY: test-image test-install test-kernel test-kubevirt test-lab soak chaos
 
 test-image: ## Build the image with buildah and start both programs in it (as root)
 	$(GO) test -vet off -tags image -count 1 -v -timeout 30m ./test/image
@@ -10,6 +10,12 @@ test-install: ## Install, upgrade and uninstall the packaged chart on real kubel
 
 test-kernel: ## Run the agent on a real kernel in QEMU
 	$(GO) test -vet off -tags kernel -count 1 -v -timeout 30m ./test/kernel
+
+# No package has KubeVirt's programs, so CI does not run this one.
+test-kubevirt: tools ## Run test/e2e and test/tenants under KubeVirt's own control plane, which is in KUBEVIRT_DIR
+	@test -n '$(KUBEVIRT_DIR)' || { echo 'KUBEVIRT_DIR is not set. It names a directory with virt-api, virt-controller,' \
+		'virtctl and install.yaml of KubeVirt v1.9.0; see docs/lab.md.' >&2; exit 1; }
+	KUBEVIRT_DIR='$(abspath $(KUBEVIRT_DIR))' $(GO) test -vet off -tags kubevirt -count 1 -v -timeout 60m ./test/e2e ./test/tenants
 
 # Its tests mostly wait for kubelet, so more run at once than a small machine has cores.
 test-lab: ## Run VMs on real kubelets and containerd (as root)

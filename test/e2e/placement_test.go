@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 	kubevirtv1 "kubevirt.io/api/core/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
+	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/test/internal/rig"
@@ -123,21 +123,26 @@ func TestVMWaitsForCPUAndSaysSo(t *testing.T) {
 
 func TestVMWithAWaitForFirstConsumerVolume(t *testing.T) {
 	r := rig.Use(t)
-	localDisk(r, "root", "gpu-2", storagev1.VolumeBindingWaitForFirstConsumer)
-	pods, err := r.Client.Watch(t.Context(), &corev1.PodList{}, client.InNamespace(ns))
-	r.Must(err)
-	defer pods.Stop()
+	claim := localDisk(r, "root", "gpu-2", storagev1.VolumeBindingWaitForFirstConsumer)
+	r.DataVolume(claim, cdiv1.WaitForFirstConsumer)
 
 	vm := rig.VM(ns, "train", rig.Class("h100", 8), func(t *rig.Template) {
 		t.Spec.Volumes = []kubevirtv1.Volume{{Name: "root", VolumeSource: kubevirtv1.VolumeSource{DataVolume: &kubevirtv1.DataVolumeSource{Name: "root"}}}}
 	})
 	r.Create(vm)
+	first := r.Launcher(vm)
+	r.Until("the temporary pod to finish", first, func() bool { return first.Status.Phase == corev1.PodSucceeded })
+	r.DataVolume(claim, cdiv1.ImportInProgress)
+	r.Settle()
+	assert.Equal(t, first.UID, r.Launcher(vm).UID, "there is no launcher while the disk imports")
+	r.Free("h100", 8)
+
+	r.DataVolume(claim, cdiv1.Succeeded)
 	vmi := r.Running(vm)
 	assert.Equal(t, "gpu-2", vmi.Status.NodeName)
 	assert.Len(t, rig.Addresses(vmi), 8)
 	assert.Len(t, r.Devices(ns), 1, "both pods share one device")
 
-	first := (<-pods.ResultChan()).Object.(*corev1.Pod)
 	assert.Contains(t, first.Annotations, kubevirtv1.EphemeralProvisioningObject)
 	assert.NotEqual(t, first.UID, r.Launcher(vm).UID)
 }

@@ -72,7 +72,7 @@ func Start(ctx context.Context, dir string, options Options) (_ *Cluster, err er
 	if err := os.MkdirAll(c.path("log"), 0o700); err != nil {
 		return nil, err
 	}
-	if c.authority, err = newAuthority(c.path("ca.crt"), c.path("ca.key"), c.options.Address.Addr()); err != nil {
+	if c.authority, err = newAuthority(c.path("ca.crt"), c.path("ca.key"), c.options.Address.Addr(), "kubernetes.default.svc"); err != nil {
 		return nil, fmt.Errorf("making the cluster's certificate: %w", err)
 	}
 	if c.Admin, err = c.User("admin", "system:masters"); err != nil {

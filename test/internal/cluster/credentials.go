@@ -34,11 +34,21 @@ type authority struct {
 	certPEM []byte
 }
 
-func newAuthority(certFile, keyFile string, server netip.Addr) (*authority, error) {
+// WriteCertificate stores a self-signed certificate for a host name on loopback, with its key, and returns it.
+// It also serves as a client's certificate.
+func WriteCertificate(certFile, keyFile, host string) ([]byte, error) {
+	a, err := newAuthority(certFile, keyFile, netip.AddrFrom4([4]byte{127, 0, 0, 1}), host)
+	if err != nil {
+		return nil, err
+	}
+	return a.certPEM, nil
+}
+
+func newAuthority(certFile, keyFile string, server netip.Addr, host string) (*authority, error) {
 	a := &authority{cert: &x509.Certificate{
-		Subject:               pkix.Name{CommonName: "gpuberth-rig"},
+		Subject:               pkix.Name{CommonName: host},
 		IPAddresses:           []net.IP{server.AsSlice()},
-		DNSNames:              []string{"kubernetes.default.svc"},
+		DNSNames:              []string{host},
 		IsCA:                  true,
 		BasicConstraintsValid: true,
 		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,

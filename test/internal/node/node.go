@@ -50,7 +50,9 @@ type Options struct {
 	Resources corev1.ResourceList
 	// OnAdmit is told, after each admission, what every pod here has, by namespace/name.
 	OnAdmit func(node string, pods map[string]kubelet.Admission)
-	Log     *slog.Logger
+	// ShuttingDown, if set, reports whether a deleted pod's program still has work to finish within its grace.
+	ShuttingDown func(*corev1.Pod) bool
+	Log          *slog.Logger
 }
 
 // Node is one simulated node. Connect and Disconnect must not be called concurrently.

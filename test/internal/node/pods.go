@@ -92,6 +92,10 @@ func (n *Node) terminated(pod *corev1.Pod) bool {
 		time.AfterFunc(left, n.poke)
 		return false
 	}
+	if time.Now().Before(pod.DeletionTimestamp.Time) && n.options.ShuttingDown != nil && n.options.ShuttingDown(pod) {
+		time.AfterFunc(20*time.Millisecond, n.poke)
+		return false
+	}
 	return true
 }
 

@@ -14,8 +14,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+	kubevirtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
@@ -103,7 +105,8 @@ func (r *Rig) addNode(ctx context.Context, spec NodeSpec) (_ *Node, err error) {
 	}
 	maps.Copy(resources, virt.NodeResources)
 	if n.Kubelet, err = node.Start(ctx, node.Options{
-		Name: n.Name, Dir: n.KubeletDir, Config: credentials, Labels: n.labels, Resources: resources, OnAdmit: r.admitted, Log: r.logger(),
+		Name: n.Name, Dir: n.KubeletDir, Config: credentials, Labels: n.labels, Resources: resources,
+		OnAdmit: r.admitted, ShuttingDown: r.guestRuns, Log: r.logger(),
 	}); err != nil {
 		return nil, err
 	}
@@ -208,6 +211,14 @@ func (r *Rig) Admission(pod *corev1.Pod) (kubelet.Admission, error) {
 func (r *Rig) environment(_ context.Context, pod *corev1.Pod) (map[string]string, error) {
 	admission, err := r.Admission(pod)
 	return admission.Env, err
+}
+
+// guestRuns keeps a launcher alive until its guest is down.
+func (r *Rig) guestRuns(pod *corev1.Pod) bool {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	vmi := VMI(pod.Namespace, pod.Annotations[kubevirtv1.DomainAnnotation])
+	return vmi.Name != "" && r.refresh(ctx, vmi) == nil && metav1.IsControlledBy(pod, vmi) && vmi.IsRunning()
 }
 
 func (r *Rig) admitted(node string, pods map[string]kubelet.Admission) {

@@ -16,6 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	kubevirtv1 "kubevirt.io/api/core/v1"
+	instancetypev1 "kubevirt.io/api/instancetype/v1beta1"
+	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
@@ -29,6 +31,9 @@ import (
 var transient = []schema.GroupVersionKind{
 	kubevirtv1.VirtualMachineGroupVersionKind,
 	kubevirtv1.VirtualMachineInstanceGroupVersionKind,
+	kubevirtv1.VirtualMachineInstanceMigrationGroupVersionKind,
+	instancetypev1.SchemeGroupVersion.WithKind("VirtualMachineClusterInstancetype"),
+	cdiv1.SchemeGroupVersion.WithKind("DataVolume"),
 	corev1.SchemeGroupVersion.WithKind("Pod"),
 	v1alpha1.GroupVersion.WithKind("GPUDevice"),
 	v1alpha1.GroupVersion.WithKind("GPUBudget"),
@@ -182,7 +187,10 @@ func (r *Rig) resetSettings(ctx context.Context) error {
 			err = errors.Join(err, r.clear(ctx, &corev1.Namespace{ObjectMeta: namespace.ObjectMeta}, "metadata", "labels", naming.ParentLabel))
 		}
 	}
-	return errors.Join(err, r.clear(ctx, KubeVirt(), "spec", "configuration", "permittedHostDevices"))
+	kv := KubeVirt()
+	return errors.Join(err, r.edit(ctx, kv, func() {
+		kv.Labels, kv.Spec.Configuration = nil, virt.Configuration()
+	}))
 }
 
 // KubeVirt names the KubeVirt object.

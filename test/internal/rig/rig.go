@@ -21,15 +21,14 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
-	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
-	kubevirtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
@@ -37,6 +36,7 @@ import (
 	"github.com/gpuberth/gpuberth/test/internal/cluster"
 	"github.com/gpuberth/gpuberth/test/internal/invariant"
 	"github.com/gpuberth/gpuberth/test/internal/virt"
+	"github.com/gpuberth/gpuberth/test/internal/virtplane"
 )
 
 // Names that the chart fixes. Each program's name is also its service account's.
@@ -59,6 +59,8 @@ type Options struct {
 	APIServerFlags []string
 	// HostsDir receives the nodes' host trees. The default is in the rig's directory.
 	HostsDir string
+	// KubeVirtDir has KubeVirt's own programs, which then run in place of the stand-in's controller.
+	KubeVirtDir string
 	// Progress is told of each step of the start.
 	Progress func(step string)
 }
@@ -72,6 +74,8 @@ type Rig struct {
 	Dir string
 	// Kubeconfig is the administrator's.
 	Kubeconfig string
+	// KubeVirt is nil under the stand-in.
+	KubeVirt *virtplane.Plane
 
 	options  Options
 	programs string
@@ -106,7 +110,7 @@ func Start(ctx context.Context, dir string, options Options) (_ *Rig, err error)
 		run  func(context.Context) error
 	}{
 		{"building gpuberth; starting etcd and kube-apiserver", r.startCluster},
-		{"installing the KubeVirt stand-in and the chart", r.install},
+		{"installing KubeVirt, or its stand-in, and the chart", r.install},
 		{"starting kube-scheduler, kube-controller-manager, the nodes, the agents and the binder", r.startPrograms},
 		{"waiting until VMs can start", r.awaitReady},
 	} {
@@ -121,13 +125,20 @@ func Start(ctx context.Context, dir string, options Options) (_ *Rig, err error)
 }
 
 func (r *Rig) startCluster(ctx context.Context) (err error) {
+	flags := r.options.APIServerFlags
+	if r.options.KubeVirtDir != "" {
+		if r.KubeVirt, err = virtplane.New(r.options.KubeVirtDir, r.Dir); err != nil {
+			return err
+		}
+		flags = slices.Concat(flags, r.KubeVirt.APIServerFlags())
+	}
 	var group errgroup.Group
 	group.Go(func() (err error) {
 		r.programs, err = cluster.Build(ctx, AgentName, BinderName)
 		return err
 	})
 	group.Go(func() (err error) {
-		r.Cluster, err = cluster.Start(ctx, r.Dir, cluster.Options{APIServerFlags: r.options.APIServerFlags})
+		r.Cluster, err = cluster.Start(ctx, r.Dir, cluster.Options{APIServerFlags: flags})
 		return err
 	})
 	if err := group.Wait(); err != nil {
@@ -149,7 +160,12 @@ func (r *Rig) install(ctx context.Context) (err error) {
 		return err
 	}
 	group, groupCtx := errgroup.WithContext(ctx)
-	group.Go(func() error { return virt.Install(groupCtx, r.Admin) })
+	group.Go(func() error {
+		if r.KubeVirt != nil {
+			return r.KubeVirt.Start(groupCtx, r.Admin, r.Client)
+		}
+		return virt.Install(groupCtx, r.Admin)
+	})
 	group.Go(func() error {
 		if err := r.installChart(groupCtx); err != nil {
 			return err
@@ -173,7 +189,9 @@ func (r *Rig) startPrograms(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	r.stopVirt, err = virt.Start(context.WithoutCancel(ctx), r.Admin, virt.Options{Environment: r.environment, Log: r.log})
+	r.stopVirt, err = virt.Start(context.WithoutCancel(ctx), r.Admin, virt.Options{
+		Environment: r.environment, HandlerOnly: r.KubeVirt != nil, Log: r.log,
+	})
 	return err
 }
 
@@ -195,6 +213,9 @@ func (r *Rig) StopPrograms() {
 // Stop ends every process. The files stay.
 func (r *Rig) Stop() {
 	r.StopPrograms()
+	if r.KubeVirt != nil {
+		r.KubeVirt.Stop()
+	}
 	if r.service != nil {
 		r.service.close()
 	}
@@ -218,7 +239,7 @@ func Classes() []*unstructured.Unstructured {
 // NewClient returns a client, with no cache, for Kubernetes', KubeVirt's and gpuberth's kinds.
 func NewClient(config *rest.Config) (client.WithWatch, error) {
 	scheme := runtime.NewScheme()
-	if err := errors.Join(clientgoscheme.AddToScheme(scheme), kubevirtv1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
+	if err := errors.Join(virt.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
 		return nil, err
 	}
 	return client.NewWithWatch(config, client.Options{Scheme: scheme})

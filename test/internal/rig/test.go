@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/retry"
 	kubevirtv1 "kubevirt.io/api/core/v1"
+	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuberth/gpuberth/test/internal/cluster"
@@ -32,7 +33,9 @@ var shared struct {
 }
 
 // Main runs a package's tests on one rig. The rig's files stay if a test fails.
+// KUBEVIRT_DIR in the environment is the option KubeVirtDir.
 func Main(m *testing.M, options Options) {
+	options.KubeVirtDir = os.Getenv("KUBEVIRT_DIR")
 	var dir string
 	var r *Rig
 	shared.start = sync.OnceValues(func() (_ *Rig, err error) {
@@ -298,4 +301,15 @@ func (r *Test) RestartBinders(flags ...string) {
 func (r *Test) Eventually(what string, try func(context.Context) error) {
 	r.t.Helper()
 	r.Must(cluster.Await(r.t.Context(), what, try))
+}
+
+// DataVolume plays CDI's part. It gives a stored claim a DataVolume of its name, if it has none, and sets that one's phase.
+func (r *Test) DataVolume(claim *corev1.PersistentVolumeClaim, phase cdiv1.DataVolumePhase) {
+	r.t.Helper()
+	data := &cdiv1.DataVolume{ObjectMeta: metav1.ObjectMeta{Namespace: claim.Namespace, Name: claim.Name}}
+	r.Must(client.IgnoreAlreadyExists(r.Client.Create(r.t.Context(), data)))
+	r.Edit(data, func() { data.Status.Phase = phase })
+	r.Edit(claim, func() {
+		claim.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(data, cdiv1.SchemeGroupVersion.WithKind("DataVolume"))}
+	})
 }

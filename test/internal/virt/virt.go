@@ -25,7 +25,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
-	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
 	kubevirtv1 "kubevirt.io/api/core/v1"
@@ -74,6 +73,8 @@ type Options struct {
 	Image string
 	// Environment returns what a simulated kubelet has given a running pod.
 	Environment func(context.Context, *corev1.Pod) (map[string]string, error)
+	// HandlerOnly leaves all but virt-handler's work to KubeVirt's own programs.
+	HandlerOnly bool
 	// Log receives the controllers' log. Nil discards it.
 	Log io.Writer
 }
@@ -88,6 +89,9 @@ func Install(ctx context.Context, admin *rest.Config) error {
 	}
 	manifests, err := crds()
 	if err != nil {
+		return err
+	}
+	if err := cluster.Create(ctx, c, append(CDIKinds(), otherKinds()...)...); err != nil {
 		return err
 	}
 	for _, manifest := range append(manifests, installation) {
@@ -158,7 +162,11 @@ func Start(ctx context.Context, admin *rest.Config, options Options) (stop func(
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(watchVMs(mgr), watchVMIs(ctx, mgr, options)); err != nil {
+	err = watchAsHandler(ctx, mgr, admin, options)
+	if !options.HandlerOnly {
+		err = errors.Join(err, watchVMs(mgr), watchVMIs(mgr, options))
+	}
+	if err != nil {
 		return nil, err
 	}
 
@@ -175,7 +183,7 @@ func Start(ctx context.Context, admin *rest.Config, options Options) (stop func(
 
 var scheme = func() *runtime.Scheme {
 	scheme := runtime.NewScheme()
-	if err := errors.Join(clientgoscheme.AddToScheme(scheme), kubevirtv1.AddToScheme(scheme)); err != nil {
+	if err := AddToScheme(scheme); err != nil {
 		panic(err)
 	}
 	return scheme

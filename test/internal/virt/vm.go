@@ -15,6 +15,7 @@ import (
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -32,6 +33,7 @@ func watchVMs(mgr manager.Manager) error {
 	return builder.ControllerManagedBy(mgr).
 		For(&kubevirtv1.VirtualMachine{}).
 		Watches(&kubevirtv1.VirtualMachineInstance{}, &handler.EnqueueRequestForObject{}).
+		WithOptions(controller.Options{MaxConcurrentReconciles: 3}). // As in KubeVirt, a slow answer for one VM delays the others.
 		Complete(&vmController{mgr.GetClient(), mgr.GetAPIReader()})
 }
 
@@ -63,18 +65,28 @@ func (c *vmController) sync(ctx context.Context, vm *kubevirtv1.VirtualMachine, 
 		return reconcile.Result{}, err
 	}
 	before := vm.DeepCopy()
+	if err := c.storeInstancetype(ctx, vm); err != nil {
+		return reconcile.Result{}, err
+	}
 	noteOutcome(vm, strategy, vmi)
 
 	var result reconcile.Result
 	var refusal error
 	switch {
 	case vmi != nil || !shouldStart(vm, strategy):
-		vm.Status.RunStrategy = strategy
+		if vmi != nil || vm.Status.RunStrategy != "" {
+			vm.Status.RunStrategy = strategy
+		}
 	case backOff(vm) > 0:
 		result.RequeueAfter = backOff(vm)
 	default:
-		if vmi, refusal = c.start(ctx, vm); refusal == nil {
-			vm.Status.RunStrategy, vm.Status.StateChangeRequests = strategy, nil
+		vmi, refusal = c.start(ctx, vm)
+		if refusal == nil {
+			vm.Status.StateChangeRequests = nil
+		}
+		// Under RerunOnFailure this uses up an edit of the strategy, whether or not the VMI was admitted.
+		if refusal == nil || vm.Status.RunStrategy != "" {
+			vm.Status.RunStrategy = strategy
 		}
 	}
 	describe(vm, vmi, refusal)
@@ -157,6 +169,9 @@ func (c *vmController) start(ctx context.Context, vm *kubevirtv1.VirtualMachine)
 			OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(vm, kubevirtv1.VirtualMachineGroupVersionKind)},
 		},
 		Spec: *template.Spec.DeepCopy(),
+	}
+	if err := c.applyInstancetype(ctx, vm, &vmi.Spec); err != nil {
+		return nil, err
 	}
 	setPhase(vmi, kubevirtv1.Pending)
 	if err := c.Create(ctx, vmi); err != nil {

@@ -1,62 +1,51 @@
 package virt
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/utils/ptr"
 	kubevirtv1 "kubevirt.io/api/core/v1"
+	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
-	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
-	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
 
-// vmiController does for a VMI what virt-controller and virt-handler do.
+// vmiController does for a VMI what virt-controller does.
 type vmiController struct {
 	client.Client
 	live    client.Reader
 	options Options
 }
 
-func watchVMIs(ctx context.Context, mgr manager.Manager, options Options) error {
+func watchVMIs(mgr manager.Manager, options Options) error {
 	c := &vmiController{mgr.GetClient(), mgr.GetAPIReader(), options}
-	const byNode = "status.nodeName"
-	if err := mgr.GetFieldIndexer().IndexField(ctx, &kubevirtv1.VirtualMachineInstance{}, byNode, func(vmi client.Object) []string {
-		return []string{vmi.(*kubevirtv1.VirtualMachineInstance).Status.NodeName}
-	}); err != nil {
-		return err
-	}
+	inNamespace := enqueueVMIs(c, func(object client.Object) client.ListOption { return client.InNamespace(object.GetNamespace()) })
 	return builder.ControllerManagedBy(mgr).
 		For(&kubevirtv1.VirtualMachineInstance{}).
 		Owns(&corev1.Pod{}).
-		Watches(&corev1.PersistentVolumeClaim{}, c.enqueue(func(claim client.Object) client.ListOption {
-			return client.InNamespace(claim.GetNamespace())
-		})).
-		Watches(&corev1.Node{}, c.enqueue(func(node client.Object) client.ListOption {
-			return client.MatchingFields{byNode: node.GetName()}
-		}), builder.WithPredicates(predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
-			return nodeReady(e.ObjectOld.(*corev1.Node)) != nodeReady(e.ObjectNew.(*corev1.Node))
-		}})).
+		Watches(&corev1.PersistentVolumeClaim{}, inNamespace).
+		Watches(&cdiv1.DataVolume{}, inNamespace).
 		Complete(c)
 }
 
-func (c *vmiController) enqueue(concerned func(client.Object) client.ListOption) handler.EventHandler {
+// enqueueVMIs queues the VMIs that an object concerns.
+func enqueueVMIs(cache client.Reader, concerned func(client.Object) client.ListOption) handler.EventHandler {
 	return handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, object client.Object) (requests []reconcile.Request) {
 		var vmis kubevirtv1.VirtualMachineInstanceList
-		_ = c.List(ctx, &vmis, concerned(object)) // The cache fails only when it is stopping.
+		_ = cache.List(ctx, &vmis, concerned(object)) // The cache fails only when it is stopping.
 		for _, vmi := range vmis.Items {
 			requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(&vmi)})
 		}
@@ -70,20 +59,25 @@ func (c *vmiController) Reconcile(ctx context.Context, request reconcile.Request
 	if err := c.live.Get(ctx, request.NamespacedName, vmi); err != nil {
 		return reconcile.Result{}, client.IgnoreNotFound(err)
 	}
-	var list corev1.PodList
-	if err := c.live.List(ctx, &list, client.InNamespace(vmi.Namespace), client.MatchingLabels{kubevirtv1.CreatedByLabel: string(vmi.UID)}); err != nil {
+	pods, err := podsOf(ctx, c.live, vmi)
+	if err != nil {
 		return reconcile.Result{}, err
 	}
-	pods := slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool { return !metav1.IsControlledBy(&pod, vmi) })
-
 	before := vmi.DeepCopy()
-	err := errors.Join(c.syncPods(ctx, vmi, pods), c.syncStatus(ctx, vmi, pods))
+	err = c.syncPods(ctx, vmi, pods)
+	syncStatus(vmi, pods)
 	if !equality.Semantic.DeepEqual(before, vmi) {
 		if err := c.Patch(ctx, vmi, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{})); err != nil {
 			return settled(reconcile.Result{}, client.IgnoreNotFound(err))
 		}
 	}
 	return reconcile.Result{}, err
+}
+
+func podsOf(ctx context.Context, c client.Reader, vmi *kubevirtv1.VirtualMachineInstance) ([]corev1.Pod, error) {
+	var list corev1.PodList
+	err := c.List(ctx, &list, client.InNamespace(vmi.Namespace), client.MatchingLabels{kubevirtv1.CreatedByLabel: string(vmi.UID)})
+	return slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool { return !metav1.IsControlledBy(&pod, vmi) }), err
 }
 
 // syncPods creates and deletes a VMI's pods. It has one at a time: the launcher
@@ -96,8 +90,8 @@ func (c *vmiController) syncPods(ctx context.Context, vmi *kubevirtv1.VirtualMac
 	if controllerutil.AddFinalizer(vmi, kubevirtv1.VirtualMachineInstanceFinalizer) || !vmi.IsUnprocessed() {
 		return nil
 	}
-	awaitsConsumer, err := c.awaitsConsumer(ctx, vmi)
-	if err != nil {
+	awaitsConsumer, importing, err := c.disks(ctx, vmi)
+	if err != nil || importing {
 		return err
 	}
 	if len(pods) > 0 {
@@ -106,6 +100,9 @@ func (c *vmiController) syncPods(ctx context.Context, vmi *kubevirtv1.VirtualMac
 		})
 	}
 	if err := c.checkPermitted(ctx, vmi); err != nil {
+		return err
+	}
+	if err := c.guardAgainstEviction(ctx, vmi); err != nil {
 		return err
 	}
 	if err := c.Create(ctx, launcher(vmi, awaitsConsumer, c.options.Image)); err != nil {
@@ -127,45 +124,62 @@ func (c *vmiController) deletePods(ctx context.Context, pods []corev1.Pod, due f
 	return nil
 }
 
-// awaitsConsumer reports whether a DataVolume cannot be filled until a pod has
-// chosen its node. There is no CDI here: a DataVolume is its claim, and is full
-// once that is bound.
-func (c *vmiController) awaitsConsumer(ctx context.Context, vmi *kubevirtv1.VirtualMachineInstance) (bool, error) {
-	awaits := false
+// disks reports whether a DataVolume cannot be filled until a pod has chosen its node, and whether one is being filled.
+func (c *vmiController) disks(ctx context.Context, vmi *kubevirtv1.VirtualMachineInstance) (awaitsConsumer, importing bool, err error) {
 	for _, volume := range vmi.Spec.Volumes {
-		name := claimName(volume)
-		if name == "" {
+		key := types.NamespacedName{Namespace: vmi.Namespace, Name: claimName(volume)}
+		if key.Name == "" {
 			continue
 		}
 		var claim corev1.PersistentVolumeClaim
-		if err := c.Get(ctx, types.NamespacedName{Namespace: vmi.Namespace, Name: name}, &claim); err != nil {
-			return false, err
+		if err := c.Get(ctx, key, &claim); err != nil {
+			return false, false, err
 		}
-		if volume.DataVolume == nil || claim.Status.Phase == corev1.ClaimBound {
+		if owner := metav1.GetControllerOf(&claim); owner == nil || owner.Kind != "DataVolume" {
 			continue
 		}
-		var class storagev1.StorageClass
-		if err := c.Get(ctx, types.NamespacedName{Name: ptr.Deref(claim.Spec.StorageClassName, "")}, &class); err != nil {
-			return false, err
+		var data cdiv1.DataVolume
+		switch err := c.Get(ctx, key, &data); {
+		case err != nil:
+			return false, false, err
+		case data.Status.Phase == cdiv1.WaitForFirstConsumer && claim.Status.Phase != corev1.ClaimBound:
+			awaitsConsumer = true
+		case data.Status.Phase != cdiv1.Succeeded:
+			importing = true
 		}
-		if *class.VolumeBindingMode != storagev1.VolumeBindingWaitForFirstConsumer {
-			return false, fmt.Errorf("DataVolume %s is not ready", name)
-		}
-		awaits = true
 	}
-	return awaits, nil
+	return awaitsConsumer, importing, nil
+}
+
+// guardAgainstEviction has a PodDisruptionBudget do the work of virt-api's eviction webhook. No VMI migrates here.
+func (c *vmiController) guardAgainstEviction(ctx context.Context, vmi *kubevirtv1.VirtualMachineInstance) error {
+	kubevirt, err := c.settings(ctx)
+	strategy := ptr.Deref(cmp.Or(vmi.Spec.EvictionStrategy, kubevirt.EvictionStrategy), "")
+	if err != nil || strategy != kubevirtv1.EvictionStrategyLiveMigrate && strategy != kubevirtv1.EvictionStrategyExternal {
+		return err
+	}
+	return client.IgnoreAlreadyExists(c.Create(ctx, &policyv1.PodDisruptionBudget{
+		ObjectMeta: metav1.ObjectMeta{Namespace: vmi.Namespace, Name: string(vmi.UID), OwnerReferences: podMeta(vmi).OwnerReferences},
+		Spec: policyv1.PodDisruptionBudgetSpec{
+			MinAvailable: ptr.To(intstr.FromInt32(1)),
+			Selector:     &metav1.LabelSelector{MatchLabels: map[string]string{kubevirtv1.CreatedByLabel: string(vmi.UID)}},
+		},
+	}))
+}
+
+func (c *vmiController) settings(ctx context.Context) (kubevirtv1.KubeVirtConfiguration, error) {
+	var kubevirt kubevirtv1.KubeVirt
+	err := c.Get(ctx, types.NamespacedName{Namespace: Namespace, Name: Namespace}, &kubevirt)
+	return kubevirt.Spec.Configuration, err
 }
 
 // checkPermitted applies permittedHostDevices. As in KubeVirt, a VMI that fails
 // it stays Pending without an event, and a change to the list does not wake it.
 func (c *vmiController) checkPermitted(ctx context.Context, vmi *kubevirtv1.VirtualMachineInstance) error {
-	var kubevirt kubevirtv1.KubeVirt
-	if err := c.Get(ctx, types.NamespacedName{Namespace: Namespace, Name: Namespace}, &kubevirt); err != nil {
+	settings, err := c.settings(ctx)
+	permitted := settings.PermittedHostDevices
+	if err != nil || permitted == nil {
 		return err
-	}
-	permitted := kubevirt.Spec.Configuration.PermittedHostDevices
-	if permitted == nil {
-		return nil
 	}
 	for _, name := range slices.Concat(deviceNames(&vmi.Spec)) {
 		if !slices.ContainsFunc(permitted.PciHostDevices, func(d kubevirtv1.PciHostDevice) bool { return d.ResourceName == name }) &&
@@ -177,7 +191,7 @@ func (c *vmiController) checkPermitted(ctx context.Context, vmi *kubevirtv1.Virt
 }
 
 // syncStatus is virt-controller's half of a VMI's life, which goes on when its node is dead.
-func (c *vmiController) syncStatus(ctx context.Context, vmi *kubevirtv1.VirtualMachineInstance, pods []corev1.Pod) error {
+func syncStatus(vmi *kubevirtv1.VirtualMachineInstance, pods []corev1.Pod) {
 	var pod *corev1.Pod
 	vmi.Status.ActivePods = map[types.UID]string{}
 	for i := range pods {
@@ -207,39 +221,7 @@ func (c *vmiController) syncStatus(ctx context.Context, vmi *kubevirtv1.VirtualM
 				noteOnce(vmi, kubevirtv1.VirtualMachineInstanceConditionType(condition.Type), condition.Reason, condition.Message)
 			}
 		}
-	default:
-		return c.handle(ctx, vmi, pod)
 	}
-	return nil
-}
-
-// handle is virt-handler's half: it starts and ends the guest, on a node that is alive.
-func (c *vmiController) handle(ctx context.Context, vmi *kubevirtv1.VirtualMachineInstance, pod *corev1.Pod) error {
-	var node corev1.Node
-	if err := c.Get(ctx, types.NamespacedName{Name: pod.Spec.NodeName}, &node); err != nil || !nodeReady(&node) {
-		return client.IgnoreNotFound(err)
-	}
-	switch {
-	case vmi.IsRunning() && vmi.DeletionTimestamp != nil:
-		// The guest is down before its pod is.
-		setPhase(vmi, kubevirtv1.Succeeded)
-	case goingDown(pod):
-		setPhase(vmi, kubevirtv1.Failed)
-	case vmi.IsScheduled():
-		env, err := c.options.Environment(ctx, pod)
-		if err != nil {
-			return err
-		}
-		addresses, err := readAddresses(&vmi.Spec, env)
-		if err != nil {
-			noteOnce(vmi, kubevirtv1.VirtualMachineInstanceSynchronized, "FailedHostDevices", err.Error())
-			setPhase(vmi, kubevirtv1.Failed)
-			break
-		}
-		metav1.SetMetaDataAnnotation(&vmi.ObjectMeta, AddressesAnnotation, strings.Join(addresses, ","))
-		setPhase(vmi, kubevirtv1.Running)
-	}
-	return nil
 }
 
 func setPhase(vmi *kubevirtv1.VirtualMachineInstance, phase kubevirtv1.VirtualMachineInstancePhase) {
@@ -272,10 +254,4 @@ func temporary(pod *corev1.Pod) bool {
 
 func goingDown(pod *corev1.Pod) bool {
 	return pod.DeletionTimestamp != nil || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
-}
-
-func nodeReady(node *corev1.Node) bool {
-	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-	})
 }

@@ -13,13 +13,21 @@ rules:
 - {apiGroups: [kubevirt.io], resources: ["*"], verbs: ["*"]}
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, delete]}
 - {apiGroups: [""], resources: [pods/log, nodes, persistentvolumeclaims], verbs: [get, list, watch]}
-- {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [get, list, watch]}
+- {apiGroups: [cdi.kubevirt.io, instancetype.kubevirt.io], resources: ["*"], verbs: [get, list, watch]}
+- {apiGroups: [apps], resources: [controllerrevisions], verbs: [get, create]}
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata: {name: kubevirt-controller}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: kubevirt-controller}
-subjects: [{kind: ServiceAccount, name: kubevirt-controller, namespace: kubevirt}]
+subjects:
+- {kind: ServiceAccount, name: kubevirt-controller, namespace: kubevirt}
+- {kind: ServiceAccount, name: kubevirt-handler, namespace: kubevirt}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: kubevirt-handler, namespace: kubevirt}
 ---
 # What KubeVirt adds to the built-in roles.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -39,6 +47,19 @@ metadata:
   labels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}
 rules:
 - {apiGroups: [kubevirt.io], resources: [virtualmachines, virtualmachineinstances], verbs: [get, list, watch]}
+- {apiGroups: [instancetype.kubevirt.io], resources: ["*"], verbs: [get, list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: "instancetype.kubevirt.io:view"}
+rules:
+- {apiGroups: [instancetype.kubevirt.io], resources: [virtualmachineclusterinstancetypes], verbs: [get, list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: "instancetype.kubevirt.io:view"}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "instancetype.kubevirt.io:view"}
+subjects: [{kind: Group, name: "system:authenticated", apiGroup: rbac.authorization.k8s.io}]
 ---
 # virt-api's rules. Like its validating webhooks, policies see a VMI after every mutation.
 apiVersion: admissionregistration.k8s.io/v1
@@ -59,7 +80,7 @@ spec:
   - name: outsiderUpdatesVMI
     expression: >-
       variables.vmi && request.operation == 'UPDATE' &&
-      request.userInfo.username != 'system:serviceaccount:kubevirt:kubevirt-controller'
+      !request.userInfo.username.startsWith('system:serviceaccount:kubevirt:kubevirt-')
   validations:
   - message: configuring multiple displays with ramfb is not valid
     expression: >-
