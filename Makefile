@@ -17,8 +17,8 @@ MODULE := github.com/gpuberth/gpuberth
 VERSION := $(shell sed -n 's/^version: //p' deploy/chart/Chart.yaml)
 IMAGE := gpuberth
 RELEASE_URL = https://$(MODULE)/releases/download/v$(VERSION:v%=%)
-# Each one compiles every dependency anew, so the default is one for each system.
-PLATFORMS := linux/amd64 darwin/arm64 windows/amd64
+# Each one compiles every dependency anew.
+PLATFORMS := linux/amd64 linux/arm64 darwin/arm64 windows/amd64
 
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:

@@ -39,11 +39,12 @@ import (
 	"github.com/gpuberth/gpuberth/binder/internal/state"
 	"github.com/gpuberth/gpuberth/binder/internal/webhook"
 	"github.com/gpuberth/gpuberth/model"
+	"github.com/gpuberth/gpuberth/naming"
 )
 
 const (
-	serviceName  = lifecycle.BinderName // and the Lease's
-	webhooksName = lifecycle.WebhooksName
+	serviceName  = naming.Binder // and the Lease's
+	webhooksName = naming.Webhooks
 )
 
 // Run serves admission, and decides while it is the leader, until the context
@@ -78,7 +79,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 
 	shared := state.New(model.New(options.Options))
 	watches := feed.New(direct, shared)
-	webhook.Register(mgr.GetWebhookServer(), shared, watches.Synced(), options.KubeVirtUser)
+	webhook.Register(mgr.GetWebhookServer(), shared, direct, watches.Synced(), options.KubeVirtUser)
 	err = errors.Join(
 		serving.AddTo(ctx, mgr),
 		mgr.Add(watches),

@@ -24,6 +24,9 @@ check() {
 	for platform in $PLATFORMS; do
 		grep -qxF -- "$platform" <<<"$($GO tool dist list)" ||
 			fail "PLATFORMS has \"$platform\"; it must list pairs such as linux/amd64, with spaces between"
+		if [[ $platform == linux/a[mr][dm]64 ]] && ! compiler "$platform" >/dev/null; then
+			fail "the agent for $platform needs a C cross compiler and its glibc; on Debian, install crossbuild-essential-${platform#*/}"
+		fi
 	done
 	[[ $native == linux/* ]] || fail "a release is made on Linux; here, run: go install ./cmd/kubectl-gpuberth"
 }
@@ -53,14 +56,24 @@ archive_name() {
 	echo "gpuberth_${version}_${1/\//_}.tar.gz"
 }
 
-# The agent needs cgo, so only this machine's own platform gets the daemons and the image.
+# compiler PLATFORM prints the C compiler that the agent needs there, or fails if this machine has none.
+compiler() {
+	case $1 in
+	"$native") $GO env CC ;;
+	linux/amd64) command -v x86_64-linux-gnu-gcc ;;
+	linux/arm64) command -v aarch64-linux-gnu-gcc ;;
+	*) return 1 ;;
+	esac
+}
+
 archive() {
-	local platform=$1 stage=$work/$1 programs=(./cmd/kubectl-gpuberth)
+	local platform=$1 stage=$work/$1 programs=(./cmd/kubectl-gpuberth) cc
+	cc=$(compiler "$platform") || true
 	local -x GOOS=${1%/*} GOARCH=${1#*/}
 	echo "Building for $platform; the first time takes minutes"
 	CGO_ENABLED=0 build "$stage" "${programs[@]}"
-	if [[ $platform == "$native" ]]; then
-		CGO_ENABLED=1 build "$stage" ./cmd/gpuberth-{agent,binder}
+	if [[ $cc ]]; then
+		CGO_ENABLED=1 CC=$cc build "$stage" ./cmd/gpuberth-{agent,binder}
 		programs+=(./cmd/gpuberth-{agent,binder})
 	elif [[ $GOOS == linux ]]; then
 		skipped+=("the agent, the binder and the image for $platform, which must be built on such a machine")
@@ -68,13 +81,8 @@ archive() {
 	licenses "${programs[@]}" >"$stage/THIRD_PARTY_LICENSES"
 	cp LICENSE "$stage"
 	(cd "$stage" && tar --create --gzip --owner=0 --group=0 --numeric-owner --file "$out/$(archive_name "$platform")" -- *)
-}
-
-image() {
-	if [[ -d $work/$native ]]; then
-		hack/image.sh "$IMAGE:$version" "$work/$native" "$out/gpuberth-image-$version-${native#*/}.tar"
-	else
-		skipped+=("the image, because PLATFORMS lacks this machine's $native")
+	if [[ $cc ]]; then
+		CC=$cc hack/image.sh "$IMAGE:$version" "$stage" "$out/gpuberth-image-$version-$GOARCH.tar"
 	fi
 }
 
@@ -135,7 +143,6 @@ chart
 for platform in $PLATFORMS; do
 	archive "$platform"
 done
-image
 krew >"$out/gpuberth.yaml"
 (cd "$out" && sha256sum -- * >../checksums.txt && mv ../checksums.txt .)
 rm -rf dist

@@ -3,7 +3,8 @@
 #
 # Packs the agent and the binder in the directory PROGRAMS as an image that docker,
 # podman, skopeo and containerd can load. It needs no builder, root or registry: the
-# only other files are this machine's glibc, which the programs were linked against.
+# only other files are the glibc of the compiler CC, which the programs were linked against.
+# For another architecture than this machine's, set CC and GOARCH.
 # The Dockerfile's last stage has the same layout and settings.
 set -euo pipefail
 name=$1 programs=$2 archive=$3
@@ -22,14 +23,17 @@ if [[ -f /usr/share/doc/libc6/copyright ]]; then
 	install -D -m 644 -t "$root/usr/share/doc/libc6" /usr/share/doc/libc6/copyright
 fi
 
-linked=$(ldd "$root"/usr/local/bin/* | grep -o '/[^ ]* (' | cut -d ' ' -f 1 | sort -u)
-if ! libc=$(grep -m 1 '/libc\.so\.6$' <<<"$linked"); then
+cc=${CC:-gcc}
+loader=$(readelf --program-headers "$programs/gpuberth-agent" | sed -n 's/.*interpreter: \(.*\)]/\1/p')
+if [[ $loader != */ld-linux* ]]; then
 	echo "image.sh: the agent is not linked against glibc, which NVIDIA's library needs; build the Dockerfile instead" >&2
 	exit 1
 fi
+install -D "$($cc -print-file-name="${loader##*/}")" "$root$loader"
+linked=$(readelf --dynamic "$root"/usr/local/bin/* | sed -n 's/.*(NEEDED).*\[\(lib.*\)]/\1/p' | sort -u)
 # NVML, which the agent loads from the host, needs the other four.
-for library in $linked "${libc%/*}"/{libdl.so.2,libm.so.6,libpthread.so.0,librt.so.1}; do
-	install -D "$library" "$root$library"
+for library in $linked libdl.so.2 libm.so.6 libpthread.so.0 librt.so.1; do
+	install -D "$($cc -print-file-name="$library")" "$root/lib/$library"
 done
 
 pack() {
@@ -44,7 +48,7 @@ cd "$work"
 (cd root && pack --file ../layer.tar -- *)
 cat >config.json <<JSON
 {
-  "architecture": "$(go env GOHOSTARCH)",
+  "architecture": "$(go env GOARCH)",
   "os": "linux",
   "config": {
     "User": "65532:65532",

@@ -68,8 +68,3 @@ func (*Snapshot) Outstanding(a *Action) bool {
 func Undecided(devices []v1alpha1.GPUDevice, pods []corev1.Pod) []Object {
 	return controller.Undecided(devices, pods)
 }
-
-// Misaligned reports whether kubelet rejected a pod because it could not align the pod's CPUs, memory and devices.
-func Misaligned(obj *corev1.Pod) bool {
-	return state.Misaligned(obj)
-}

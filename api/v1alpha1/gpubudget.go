@@ -9,6 +9,7 @@ import (
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:categories=gpuberth
+// +kubebuilder:metadata:annotations="argocd.argoproj.io/sync-options=Delete=false"
 // +kubebuilder:subresource:status
 // +kubebuilder:printcolumn:name=Used,type=integer,JSONPath=`.status.used.total`
 // +kubebuilder:printcolumn:name=Total,type=integer,JSONPath=`.spec.total`

@@ -52,6 +52,7 @@ const (
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster,categories=gpuberth
+// +kubebuilder:metadata:annotations="argocd.argoproj.io/sync-options=Delete=false"
 // +kubebuilder:subresource:status
 // +kubebuilder:printcolumn:name=Mode,type=string,JSONPath=`.spec.mode`
 // +kubebuilder:printcolumn:name=Memory,type=string,JSONPath=`.spec.memory`

@@ -38,6 +38,7 @@ const ReasonNoNodes = "NoNodes"
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:categories=gpuberth
+// +kubebuilder:metadata:annotations="argocd.argoproj.io/sync-options=Delete=false"
 // +kubebuilder:subresource:status
 // +kubebuilder:selectablefield:JSONPath=`.status.nodeName`
 // +kubebuilder:printcolumn:name=Class,type=string,JSONPath=`.spec.className`

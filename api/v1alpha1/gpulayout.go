@@ -6,6 +6,7 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster,categories=gpuberth
+// +kubebuilder:metadata:annotations="argocd.argoproj.io/sync-options=Delete=false"
 // +kubebuilder:printcolumn:name=Nodes,type=string,JSONPath=`.spec.nodeSelector`
 // +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
 // +kubebuilder:printcolumn:name=Cards,type=string,JSONPath=`.spec.cards`,priority=1

@@ -20,6 +20,7 @@ const (
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster,categories=gpuberth
+// +kubebuilder:metadata:annotations="argocd.argoproj.io/sync-options=Delete=false"
 // +kubebuilder:subresource:status
 // +kubebuilder:printcolumn:name=Offered,type=integer,JSONPath=`.status.offered`
 // +kubebuilder:printcolumn:name=Used,type=integer,JSONPath=`.status.used`

@@ -20,6 +20,7 @@ const (
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster,categories=gpuberth
+// +kubebuilder:metadata:annotations="argocd.argoproj.io/sync-options=Delete=false"
 // +kubebuilder:subresource:status
 // +kubebuilder:printcolumn:name=Hours,type=string,JSONPath=`.spec.hours`
 // +kubebuilder:printcolumn:name=Days,type=string,JSONPath=`.spec.days`

@@ -10,6 +10,9 @@ image:
 # Secrets for the image's registry, each as {name: NAME}.
 imagePullSecrets: []
 
+# Has helm uninstall first remove the webhooks, gates and finalizers. Turn it off under Argo CD, which cannot run it.
+uninstallHook: true
+
 log:
   # text or json.
   format: text
@@ -67,8 +70,10 @@ binder:
 agent:
   # Where each node has sys, dev and NVIDIA's library.
   hostRoot: /
-  # kubelet's root directory on each node.
+  # kubelet's root directory on each node, as in its --root-dir. It holds pod-resources.
   kubeletDir: /var/lib/kubelet
+  # Where kubelet looks for device plugins. --root-dir does not move it; only some distributions do.
+  devicePluginsDir: /var/lib/kubelet/device-plugins
   # Where the agent keeps, on each node, what it needs to start while the API server is away.
   stateDir: /var/lib/gpuberth
   # HostToContainer lets the agent see a driver container that starts after it. It needs

@@ -3,8 +3,10 @@ package kubevirt
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	virtv1 "kubevirt.io/api/core/v1"
 )
 
@@ -28,19 +30,20 @@ func ShouldStart(vm *virtv1.VirtualMachine) bool {
 		return true
 	case strategy == virtv1.RunStrategyRerunOnFailure:
 		// The status has the strategy once KubeVirt has acted on it.
-		return startRequested(vm) || vm.Status.RunStrategy != strategy
+		return StartRequested(vm) || vm.Status.RunStrategy != strategy
 	default:
-		return startRequested(vm)
+		return StartRequested(vm)
 	}
 }
 
 // RetriesRefusedStart reports whether KubeVirt would try again if the VM's next VMI were refused. It does not if the
 // start comes from an edit that gives RerunOnFailure to a VM that has had a VMI: the first try uses the edit up.
 func RetriesRefusedStart(vm *virtv1.VirtualMachine) bool {
-	return RunStrategy(vm) != virtv1.RunStrategyRerunOnFailure || startRequested(vm) || vm.Status.RunStrategy == ""
+	return RunStrategy(vm) != virtv1.RunStrategyRerunOnFailure || StartRequested(vm) || vm.Status.RunStrategy == ""
 }
 
-func startRequested(vm *virtv1.VirtualMachine) bool {
+// StartRequested reports whether virtctl, or KubeVirt after a failure, has asked for a start.
+func StartRequested(vm *virtv1.VirtualMachine) bool {
 	return slices.ContainsFunc(vm.Status.StateChangeRequests, func(request virtv1.VirtualMachineStateChangeRequest) bool {
 		return request.Action == virtv1.StartRequest
 	})
@@ -78,7 +81,7 @@ func BackoffEnd(vm *virtv1.VirtualMachine) time.Time {
 // It returns "" if KubeVirt starts the VM by itself, and would refuse a command.
 func StartCommand(vm *virtv1.VirtualMachine, vmi *virtv1.VirtualMachineInstance) string {
 	switch strategy := RunStrategy(vm); {
-	case vm.DeletionTimestamp != nil || startRequested(vm) || strategy == virtv1.RunStrategyWaitAsReceiver:
+	case vm.DeletionTimestamp != nil || StartRequested(vm) || strategy == virtv1.RunStrategyWaitAsReceiver:
 		return ""
 	case vmi == nil && ShouldStart(vm), vmi != nil && StartsAfterEnd(vm, vmi.Status.Phase):
 		return ""
@@ -123,4 +126,19 @@ func RetryCommand(kind, namespace, name string, now time.Time) string {
 
 func command(verb string, vm *virtv1.VirtualMachine) string {
 	return verb + " " + vm.Name + " -n " + vm.Namespace
+}
+
+// MayHaveLostStart reports whether LostStart could be true of a VM that has no VMI.
+func MayHaveLostStart(vm *virtv1.VirtualMachine) bool {
+	return RunStrategy(vm) == virtv1.RunStrategyRerunOnFailure && !Halted(vm) && !ShouldStart(vm) &&
+		vm.Generation > vm.Status.DesiredGeneration
+}
+
+// LostStart reports whether a VM that has no VMI stays down because its one try to start was refused. Its status then
+// looks like that of a guest that has shut down. But each try stores the VM's generation in one of the namespace's
+// ControllerRevisions, and only a VMI brings that generation into the status.
+func LostStart(vm *virtv1.VirtualMachine, revisions []*appsv1.ControllerRevision) bool {
+	return MayHaveLostStart(vm) && slices.ContainsFunc(revisions, func(r *appsv1.ControllerRevision) bool {
+		return strings.HasPrefix(r.Name, "revision-start-vm-"+string(vm.UID)) && r.Revision > vm.Status.DesiredGeneration
+	})
 }

@@ -8,12 +8,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 	resourcehelper "k8s.io/component-helpers/resource"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
-	"github.com/gpuberth/gpuberth/internal/plan/internal/launcher"
+	"github.com/gpuberth/gpuberth/internal/kubevirt"
 	"github.com/gpuberth/gpuberth/internal/store"
 	"github.com/gpuberth/gpuberth/model"
 	"github.com/gpuberth/gpuberth/naming"
@@ -36,20 +35,10 @@ func (p *planner) permitClasses() {
 }
 
 func (p *planner) prepareAdmission() {
-	p.admission, p.platform.Known = model.New(p.options.Options), sets.Set[string]{}
+	p.admission = model.New(p.options.Options)
 	for _, obj := range p.everything() {
 		switch obj := obj.(type) {
-		case *corev1.Pod, *vmi:
-		case *corev1.Node:
-			for label := range obj.Labels {
-				p.platform.Known.Insert(label)
-			}
-			for name := range obj.Status.Allocatable {
-				p.platform.Known.Insert(string(name))
-			}
-		case *virtv1.KubeVirt:
-			p.platform.Config = obj.Spec.Configuration
-			p.admission.Set(obj)
+		case *corev1.Pod, *vmi, *corev1.Node:
 		case *v1alpha1.GPUDevice:
 			p.admission.Set(obj.DeepCopy()) // The original may yet be attached.
 		default:
@@ -152,7 +141,7 @@ func (p *planner) completeVMI(instance *vmi) {
 
 // namesUs reports whether a VMI names a class or a device. Admission leaves no such one unresolved.
 func namesUs(instance *vmi) bool {
-	return slices.ContainsFunc(launcher.DeviceNames(&instance.Spec), func(name string) bool {
+	return slices.ContainsFunc(kubevirt.DeviceNames(&instance.Spec), func(name string) bool {
 		return strings.Contains(strings.ToLower(name), naming.ClassPrefix)
 	})
 }
@@ -171,7 +160,7 @@ func (p *planner) hostOf(instance *vmi) string {
 }
 
 func (p *planner) newPod(instance *vmi) *corev1.Pod {
-	pod := p.platform.Pod(instance)
+	pod := p.platform.launcher(instance)
 	pod.CreationTimestamp = metav1.NewTime(p.seen)
 	p.identify(pod)
 	// What a template says of these is a forgery.

@@ -19,7 +19,7 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
-	"github.com/gpuberth/gpuberth/internal/plan/internal/launcher"
+	"github.com/gpuberth/gpuberth/internal/kubevirt"
 	"github.com/gpuberth/gpuberth/model"
 	"github.com/gpuberth/gpuberth/naming"
 )
@@ -156,17 +156,26 @@ func (p *planner) completeNode(node *corev1.Node) {
 }
 
 // completeForStarts keeps what files leave unsaid about nodes and volumes out of the way of the pods at the gate.
+// A label of KubeVirt's is presumed only if no node has it: otherwise the input says which nodes do.
 func (p *planner) completeForStarts() {
-	selected, requested := sets.Set[string]{}, sets.New(corev1.ResourcePods)
-	for _, pod := range p.gatedPods() {
-		p.skipUnplacedClaims(pod)
-		for label := range pod.Spec.NodeSelector {
-			if launcher.OwnsLabel(label) {
-				selected.Insert(label)
+	presumed, requested := map[string]string{}, sets.New(corev1.ResourcePods)
+	presume := func(selector map[string]string) {
+		for label, value := range selector {
+			if kubevirt.OwnsLabel(label) && !p.platform.known.Has(label) {
+				supply(&presumed, label, value)
 			}
 		}
+	}
+	for _, machine := range list[*vm](p.Input) {
+		if template := machine.Spec.Template; template != nil {
+			presume(template.Spec.NodeSelector) // Its idle holds go only where it could start.
+		}
+	}
+	for _, pod := range p.gatedPods() {
+		p.skipUnplacedClaims(pod)
+		presume(pod.Spec.NodeSelector)
 		for name := range requestsOf(pod) {
-			if !strings.Contains(string(name), "/") || launcher.OwnsResource(name) {
+			if !strings.Contains(string(name), "/") || kubevirt.OwnsResource(name) {
 				requested.Insert(name)
 			}
 		}
@@ -176,8 +185,8 @@ func (p *planner) completeForStarts() {
 		if !p.handWritten(node) {
 			continue
 		}
-		for label := range selected {
-			supply(&node.Labels, label, "true")
+		for label, value := range presumed {
+			supply(&node.Labels, label, value)
 		}
 		for name := range requested {
 			supply(&node.Status.Allocatable, name, plenty)

@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
-	"github.com/gpuberth/gpuberth/internal/plan/internal/launcher"
+	"github.com/gpuberth/gpuberth/internal/kubevirt"
 	"github.com/gpuberth/gpuberth/model"
 	"github.com/gpuberth/gpuberth/naming"
 )
@@ -54,9 +54,14 @@ func (p *planner) noteVMs(snapshot *model.Snapshot) {
 		}
 		k := keyOf(machine)
 		applied, starts := p.applied.Has(identity{vmKind, k}), starting.Has(identity{vmiKind, k})
-		if machine.Spec.RunStrategy == nil && machine.Spec.Running == nil && !starts &&
-			len(launcher.DeviceNames(&launcher.VMI(machine, p.instancetypeOf(machine)).Spec)) > 0 {
-			p.gaps.noStrategy = append(p.gaps.noStrategy, k.String())
+		if handWritten := applied || p.fresh.Has(machine.UID); handWritten && !starts {
+			next, conflict := p.vmiOf(machine)
+			switch {
+			case conflict != nil:
+				p.note("VirtualMachine %s: %v", k, conflict)
+			case machine.Spec.RunStrategy == nil && machine.Spec.Running == nil && len(kubevirt.DeviceNames(&next.Spec)) > 0:
+				p.gaps.noStrategy = append(p.gaps.noStrategy, k.String())
+			}
 		}
 		if instance := get[*vmi](p.Input, k.Namespace, k.Name); applied && instance != nil && !starts && !p.fresh.Has(instance.UID) {
 			p.note("VirtualMachine %s has a VMI, which stays as it is; the change counts from its next start", k)

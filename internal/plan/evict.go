@@ -5,8 +5,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	virtv1 "kubevirt.io/api/core/v1"
 
+	"github.com/gpuberth/gpuberth/internal/kubevirt"
 	"github.com/gpuberth/gpuberth/internal/store"
 	"github.com/gpuberth/gpuberth/model"
 )
@@ -26,8 +26,12 @@ func (p *planner) endEvicted(stored *store.Store, warnings *[]model.Warning) boo
 		}
 		stored.Remove(instance)
 		p.end(instance)
-		if machine := get[*vm](p.Input, instance.Namespace, instance.Name); machine != nil && outlivesItsVMI(machine) {
+		switch machine := get[*vm](p.Input, instance.Namespace, instance.Name); {
+		case machine == nil || machine.Spec.Template == nil || kubevirt.Halted(machine):
+		case kubevirt.StartsAfterDeletion(machine):
 			p.restarts = append(p.restarts, p.start(machine, metav1.NewTime(p.createdAt))...)
+		default:
+			p.gaps.downAfterReclaim = append(p.gaps.downAfterReclaim, withStrategy(machine))
 		}
 	}
 	*warnings = slices.DeleteFunc(*warnings, func(warning model.Warning) bool {
@@ -47,23 +51,17 @@ func (p *planner) endEvicted(stored *store.Store, warnings *[]model.Warning) boo
 	return len(evictions) > 0
 }
 
-// outlivesItsVMI reports whether KubeVirt would replace a VMI that is deleted.
-func outlivesItsVMI(machine *vm) bool {
-	strategy := strategyOf(machine)
-	return machine.Spec.Template != nil && !halted(machine) && (strategy == virtv1.RunStrategyAlways || strategy == virtv1.RunStrategyOnce)
-}
-
 // restart stores new VMIs and their pods, for which the nodes may need completing again. A stored node must not be modified.
 func (p *planner) restart(stored *store.Store, objects []model.Object) {
-	var sketches []model.Object
+	var nodes []model.Object
 	for _, node := range list[*corev1.Node](p.Input) {
 		if p.handWritten(node) {
-			sketches = append(sketches, node.DeepCopy())
-			p.add(sketches[len(sketches)-1])
+			nodes = append(nodes, node.DeepCopy())
+			p.add(nodes[len(nodes)-1])
 		}
 	}
 	p.completeForStarts()
-	for _, obj := range slices.Concat(sketches, objects) {
+	for _, obj := range slices.Concat(nodes, objects) {
 		stored.Put(obj)
 	}
 }

@@ -22,6 +22,7 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/internal/kubevirt"
 	"github.com/gpuberth/gpuberth/internal/manifest"
 	"github.com/gpuberth/gpuberth/internal/plan/internal/crd"
 	"github.com/gpuberth/gpuberth/model"
@@ -253,7 +254,7 @@ func check(obj model.Object) error {
 			return errors.New("spec.running and spec.runStrategy are both set; keep one")
 		case !slices.Contains(strategies, strategy):
 			return field.NotSupported(field.NewPath("spec", "runStrategy"), string(strategy), strategies)
-		case obj.Spec.Template == nil && shouldStart(obj):
+		case obj.Spec.Template == nil && kubevirt.ShouldStart(obj):
 			return field.Required(field.NewPath("spec", "template"), "")
 		}
 	}

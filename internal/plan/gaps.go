@@ -15,8 +15,9 @@ import (
 
 // gaps names, as namespace/name, what the plan had to guess about, or would pass over in silence. Each list becomes one note.
 type gaps struct {
-	presumedVMIs, endedVMIs, presumedVMs, unattached, claims, instancetypes, notRestarted []string
-	unknownClasses, unknownNodes, unknownParents, noStrategy, classlessVMs                []string
+	presumedVMIs, endedVMIs, presumedVMs, unattached, claims, instancetypes, revisions, preferences []string
+	notRestarted, downAfterDrain, downAfterReclaim, migrated, blockers                              []string
+	unknownClasses, unknownNodes, unknownParents, noStrategy, classlessVMs                          []string
 }
 
 func (p *planner) noteGaps() {
@@ -30,6 +31,12 @@ func (p *planner) noteGaps() {
 		{"these devices are Attached to no VMI, so they count as idle", p.gaps.unattached},
 		{"the input does not say where these claims' volumes are, so they are taken to reach every node", p.gaps.claims},
 		{"the instance types of these VMs are not in the input, so any GPUs in those are not planned", p.gaps.instancetypes},
+		{"the ControllerRevisions in which these VMs keep their instance types or preferences are not in the input, so today's are taken", p.gaps.revisions},
+		{"the preferences of these VMs are not in the input, so they are left out", p.gaps.preferences},
+		{"these VMs stay down, since only runStrategy Always starts again after a drain", p.gaps.downAfterDrain},
+		{"these VMs stay down, since only runStrategy Always and Once start again after the binder has stopped them", p.gaps.downAfterReclaim},
+		{"KubeVirt migrates these VMIs, which have no class's GPUs, to nodes of kube-scheduler's choice", p.gaps.migrated},
+		{"these VMIs block the drain until someone stops them", p.gaps.blockers},
 		{"these evicted VMIs have no VM in the input that would start them again", p.gaps.notRestarted},
 		{"these budgets limit or grant a class that is not in the input, to no effect", p.gaps.unknownClasses},
 		{"these devices are on nodes that are not in the input, so those count as gone", p.gaps.unknownNodes},

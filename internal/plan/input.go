@@ -13,6 +13,7 @@ import (
 	"reflect"
 	"slices"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -61,7 +62,7 @@ func (k kind) new() model.Object {
 	return reflect.New(k.goType.Elem()).Interface().(model.Object)
 }
 
-// kinds are those that the binder watches, and instance types. They are listed
+// kinds are those that the binder watches, and those that shape a VM's VMI. They are listed
 // and stored in this order: classes and namespaces are costly to add late, and
 // a VMI or a node that is missing after its device was listed has really gone.
 var kinds = []kind{
@@ -81,12 +82,15 @@ var kinds = []kind{
 	kindOf[storagev1.StorageClass](storagev1.SchemeGroupVersion, false),
 	kindOf[instancetypev1.VirtualMachineInstancetype](instancetypev1.SchemeGroupVersion, true),
 	kindOf[instancetypev1.VirtualMachineClusterInstancetype](instancetypev1.SchemeGroupVersion, false),
+	kindOf[instancetypev1.VirtualMachinePreference](instancetypev1.SchemeGroupVersion, true),
+	kindOf[instancetypev1.VirtualMachineClusterPreference](instancetypev1.SchemeGroupVersion, false),
+	kindOf[appsv1.ControllerRevision](appsv1.SchemeGroupVersion, true),
 }
 
 // newScheme returns every kind in the API groups of those.
 func newScheme() (*runtime.Scheme, error) {
 	scheme := runtime.NewScheme()
-	return scheme, errors.Join(corev1.AddToScheme(scheme), storagev1.AddToScheme(scheme),
+	return scheme, errors.Join(corev1.AddToScheme(scheme), storagev1.AddToScheme(scheme), appsv1.AddToScheme(scheme),
 		virtv1.AddToScheme(scheme), instancetypev1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme))
 }
 

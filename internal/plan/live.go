@@ -4,12 +4,14 @@ import (
 	"context"
 	"fmt"
 
+	appsv1 "k8s.io/api/apps/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	instancetypev1 "kubevirt.io/api/instancetype/v1beta1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuberth/gpuberth/internal/cli/live"
+	"github.com/gpuberth/gpuberth/internal/kubevirt"
 )
 
 // ReadCluster lists what the binder watches. It writes nothing.
@@ -17,9 +19,15 @@ func ReadCluster(ctx context.Context, c *live.Cluster) (*Input, error) {
 	in := newInput()
 	in.live = true
 	for _, k := range kinds {
-		switch err := c.Each(ctx, k.GroupVersionKind, func(obj client.Object) { in.add(obj) }); {
+		var only client.HasLabels
+		if k.Group == appsv1.GroupName {
+			only = client.HasLabels{kubevirt.RevisionLabel}
+		}
+		optional := only != nil || k.Group == instancetypev1.SchemeGroupVersion.Group
+		err := c.Each(ctx, k.GroupVersionKind, func(obj client.Object) { in.add(obj) }, only)
+		switch {
 		case err == nil:
-		case k.Group == instancetypev1.SchemeGroupVersion.Group && (meta.IsNoMatchError(err) || apierrors.IsForbidden(err)):
+		case optional && (meta.IsNoMatchError(err) || apierrors.IsForbidden(err)):
 			// Each VM that needs one says so.
 		case meta.IsNoMatchError(err):
 			return nil, fmt.Errorf("%s does not serve the kind %s of %s; are KubeVirt and gpuberth installed there?", c.Server, k.Kind, k.GroupVersion())

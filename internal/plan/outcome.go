@@ -21,10 +21,11 @@ type Outcome struct {
 	Devices   []Device   `json:"devices"`
 	Classes   []Class    `json:"classes"`
 	Evictions []Eviction `json:"evictions"`
+	Starts    []Start    `json:"starts"`
+	Blockers  []Blocker  `json:"blockers"`
 
 	// Deleted are the input's devices that have gone.
 	Deleted []Device `json:"-"`
-	Starts  []Start  `json:"-"`
 	// Notes say what had to be guessed, or was skipped.
 	Notes []string `json:"-"`
 }
@@ -71,11 +72,32 @@ type Eviction struct {
 
 // Start is a VMI, or a pod with none, that sets out to get GPUs. It ends with a node, a reason, or both if it is stuck there.
 type Start struct {
-	Kind, Namespace, Name string
-	NodeName              string
-	// Refused is true if admission turns it away, so that it does not even wait.
-	Refused         bool
-	Reason, Message string
+	Namespace string     `json:"namespace"`
+	Name      string     `json:"name"`
+	State     StartState `json:"state"`
+	NodeName  string     `json:"nodeName"`
+	Reason    string     `json:"reason"`
+	Message   string     `json:"message"`
+
+	Kind string `json:"-"`
+}
+
+// StartState is how far a start gets.
+type StartState string
+
+// The states of a start.
+const (
+	Starting StartState = "Starting"
+	Waiting  StartState = "Waiting"
+	// Refused is for one that admission turns away, so that it does not even wait.
+	Refused StartState = "Refused"
+)
+
+// Blocker is a VMI that a drain cannot evict.
+type Blocker struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	Message   string `json:"message"`
 }
 
 // subjectOf returns what a pod starts: its VMI, or else itself.
@@ -87,13 +109,13 @@ func subjectOf(pod *corev1.Pod) identity {
 }
 
 func (id identity) start() Start {
-	return Start{Kind: id.kind, Namespace: id.Namespace, Name: id.Name}
+	return Start{Kind: id.kind, Namespace: id.Namespace, Name: id.Name, State: Starting}
 }
 
 func (p *planner) refuse(subject identity, refusal *model.Refusal) {
 	if refusal != nil {
 		start := subject.start()
-		start.Refused, start.Reason, start.Message = true, string(refusal.Reason), refusal.Message
+		start.State, start.Reason, start.Message = Refused, string(refusal.Reason), refusal.Message
 		p.outcome.Starts = append(p.outcome.Starts, start)
 	}
 }
@@ -125,6 +147,7 @@ func (p *planner) describeInput() map[key]*Device {
 func (p *planner) report(snapshot *model.Snapshot, stored *store.Store, warnings []model.Warning) {
 	o, before := &p.outcome, p.describeInput()
 	o.Devices, o.Classes, o.Evictions = []Device{}, []Class{}, append([]Eviction{}, o.Evictions...)
+	o.Starts, o.Blockers = append([]Start{}, o.Starts...), append([]Blocker{}, o.Blockers...)
 	slices.SortFunc(o.Evictions, func(a, b Eviction) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})
@@ -168,7 +191,7 @@ func (p *planner) reportStarts(stored *store.Store, warnings []model.Warning) {
 			subject.kind = podKind
 		}
 		start := subject.start()
-		start.Reason, start.Message = string(warning.Reason), warning.Message
+		start.State, start.Reason, start.Message = Waiting, string(warning.Reason), warning.Message
 		starts[subject] = start
 	}
 	// A pod that came pinned is still starting until a scheduler has placed it.

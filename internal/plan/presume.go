@@ -10,7 +10,7 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
-	"github.com/gpuberth/gpuberth/internal/plan/internal/launcher"
+	"github.com/gpuberth/gpuberth/internal/kubevirt"
 	"github.com/gpuberth/gpuberth/model"
 	"github.com/gpuberth/gpuberth/naming"
 )
@@ -57,7 +57,7 @@ func (p *planner) mayRun(namespace, name string) bool {
 	if machine == nil || machine.Status.Created || p.presumed.Has(machine.UID) {
 		return true
 	}
-	return machine.Status.PrintableStatus == "" && !halted(machine)
+	return machine.Status.PrintableStatus == "" && !kubevirt.Halted(machine)
 }
 
 func (p *planner) presumeVM(namespace string, owner *metav1.OwnerReference) {
@@ -82,7 +82,7 @@ func (p *planner) presumeVMI(witness model.Object, name string, uid types.UID) {
 	}
 	instance := &vmi{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}}
 	if machine := get[*vm](p.Input, namespace, name); machine != nil && machine.Spec.Template != nil {
-		instance = launcher.VMI(machine, p.instancetypeOf(machine))
+		instance, _ = p.vmiOf(machine) // It runs, so KubeVirt has not refused it.
 	}
 	if _, isPod := witness.(*corev1.Pod); isPod {
 		metav1.SetMetaDataAnnotation(&instance.ObjectMeta, naming.ReferencesAnnotation, witness.GetAnnotations()[naming.ReferencesAnnotation])

@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
-	"github.com/gpuberth/gpuberth/internal/plan/internal/launcher"
 	"github.com/gpuberth/gpuberth/internal/store"
 	"github.com/gpuberth/gpuberth/model"
 )
@@ -21,7 +20,7 @@ type Options struct {
 	model.Options
 	// Now is when the input was read, and At is when the plan is made.
 	Now, At time.Time
-	// Drain names the nodes to cordon, and whose VMs to restart.
+	// Drain names the nodes to cordon, and whose VMIs to evict.
 	Drain []string
 }
 
@@ -37,7 +36,10 @@ type planner struct {
 	// presumed holds the UIDs of VMs that are known only as owners.
 	presumed sets.Set[types.UID]
 
-	platform launcher.Platform
+	// down holds the VMs that a drain leaves down.
+	down sets.Set[key]
+
+	platform platform
 	// admission answers for the webhooks, and never plans.
 	admission *model.Snapshot
 	gated     []corev1.ResourceName
@@ -59,7 +61,7 @@ func Run(in *Input, options Options) (*Outcome, error) {
 	}
 	p := &planner{
 		Input: in, options: options, seen: slices.MinFunc([]time.Time{options.Now, options.At}, time.Time.Compare),
-		fresh: sets.Set[types.UID]{}, presumed: sets.Set[types.UID]{},
+		fresh: sets.Set[types.UID]{}, presumed: sets.Set[types.UID]{}, down: sets.Set[key]{},
 		podsOf: map[types.UID][]*corev1.Pod{}, attached: map[types.UID][]*v1alpha1.GPUDevice{},
 	}
 
@@ -73,6 +75,7 @@ func Run(in *Input, options Options) (*Outcome, error) {
 
 	// 2. Do what KubeVirt and the webhooks would.
 	p.permitClasses()
+	p.platform = p.readPlatform()
 	p.prepareAdmission()
 	for _, instance := range list[*vmi](in) {
 		p.completeVMI(instance)

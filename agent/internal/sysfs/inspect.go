@@ -257,7 +257,7 @@ func (h Host) cdev(u *Unit) string {
 // isVFIO reports whether a driver is vfio-pci or a variant, such as nvgrace_gpu_vfio_pci or xe-vfio-pci.
 func isVFIO(driver string) bool { return strings.Contains(driver, "vfio") }
 
-const enableIOMMU = "enable VT-d or AMD-Vi in the firmware and, on Intel, boot with intel_iommu=on"
+const enableIOMMU = "enable VT-d, AMD-Vi or, on arm64, the SMMU in the firmware and, on Intel, boot with intel_iommu=on"
 
 func bindToVFIO(address string) string {
 	return "bind it to VFIO: driverctl set-override " + address + " vfio-pci"

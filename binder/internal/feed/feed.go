@@ -33,7 +33,7 @@ func New(c client.WithWatch, into *state.State) *Feed {
 		return &watcher{client: c, state: into, obj: obj, list: list, names: map[client.ObjectKey]uint32{}}
 	}
 	pods := watch(&corev1.Pod{}, &corev1.PodList{})
-	pods.fieldSelector = "status.phase!=Succeeded,status.phase!=Failed"
+	pods.fieldSelector = "status.phase!=Succeeded" // A failed pod may say that kubelet could not align it.
 	return &Feed{
 		synced: make(chan struct{}),
 		relist: make(chan chan struct{}),

@@ -24,17 +24,8 @@ import (
 	"github.com/gpuberth/gpuberth/naming"
 )
 
-// The chart's names.
-const (
-	// BinderName is that of the binder's Deployment, Service and Lease.
-	BinderName = "gpuberth-binder"
-	// SecretName is that of the Secret which the binder makes for its certificate.
-	SecretName = "gpuberth-binder-tls"
-	// WebhooksName is that of both webhook configurations.
-	WebhooksName = "gpuberth"
-
-	agentName = "gpuberth-agent"
-)
+// SecretName is that of the Secret which the binder makes for its certificate.
+const SecretName = "gpuberth-binder-tls"
 
 const (
 	// patience is how long a step may fail in the same way. It covers a pod's
@@ -101,7 +92,7 @@ func retry(ctx context.Context, try func(context.Context) error) error {
 // hasWebhooks fails if they are those of an installation in another namespace.
 func (in *Installation) hasWebhooks(ctx context.Context) (bool, error) {
 	var config admissionv1.MutatingWebhookConfiguration
-	if err := in.client.Get(ctx, client.ObjectKey{Name: WebhooksName}, &config); err != nil {
+	if err := in.client.Get(ctx, client.ObjectKey{Name: naming.Webhooks}, &config); err != nil {
 		return false, client.IgnoreNotFound(err)
 	}
 	for _, webhook := range config.Webhooks {

@@ -21,8 +21,6 @@ import (
 	"github.com/gpuberth/gpuberth/naming"
 )
 
-var policies = []string{"gpuberth-agent", "gpuberth-devices", "gpuberth-pods", "gpuberth-vmis"}
-
 // withdrawal is twice the time in which kubelet reports a change to its Node by default.
 const withdrawal = 20 * time.Second
 
@@ -38,7 +36,7 @@ func (in *Installation) Uninstall(ctx context.Context) error {
 			return errors.Join(in.removeFinalizers(ctx, "GPUDevice"), in.removeFinalizers(ctx, "GPUClass"))
 		}},
 		step{"Removing the binder's Lease and Secret", func(ctx context.Context) error {
-			return errors.Join(in.delete(ctx, &coordinationv1.Lease{}, in.namespace, BinderName), in.delete(ctx, &corev1.Secret{}, in.namespace, SecretName))
+			return errors.Join(in.delete(ctx, &coordinationv1.Lease{}, in.namespace, naming.Binder), in.delete(ctx, &corev1.Secret{}, in.namespace, SecretName))
 		}})
 }
 
@@ -53,9 +51,9 @@ func (in *Installation) removeAdmission(ctx context.Context) error {
 		return err
 	}
 	err := errors.Join(
-		in.delete(ctx, &admissionv1.MutatingWebhookConfiguration{}, "", WebhooksName),
-		in.delete(ctx, &admissionv1.ValidatingWebhookConfiguration{}, "", WebhooksName))
-	for _, name := range policies {
+		in.delete(ctx, &admissionv1.MutatingWebhookConfiguration{}, "", naming.Webhooks),
+		in.delete(ctx, &admissionv1.ValidatingWebhookConfiguration{}, "", naming.Webhooks))
+	for _, name := range naming.Policies() {
 		err = errors.Join(err,
 			in.delete(ctx, &admissionv1.ValidatingAdmissionPolicyBinding{}, "", name),
 			in.delete(ctx, &admissionv1.ValidatingAdmissionPolicy{}, "", name))
@@ -68,8 +66,8 @@ func (in *Installation) removeAdmission(ctx context.Context) error {
 func (in *Installation) stopPrograms(ctx context.Context) error {
 	var pods corev1.PodList
 	if err := errors.Join(
-		in.delete(ctx, &appsv1.Deployment{}, in.namespace, BinderName),
-		in.delete(ctx, &appsv1.DaemonSet{}, in.namespace, agentName),
+		in.delete(ctx, &appsv1.Deployment{}, in.namespace, naming.Binder),
+		in.delete(ctx, &appsv1.DaemonSet{}, in.namespace, naming.Agent),
 		in.client.List(ctx, &pods, client.InNamespace(in.namespace), client.MatchingLabels{"app.kubernetes.io/name": "gpuberth"}),
 	); err != nil {
 		return err

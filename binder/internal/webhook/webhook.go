@@ -8,13 +8,12 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/utils/ptr"
 	virtv1 "kubevirt.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
@@ -28,28 +27,19 @@ import (
 	"github.com/gpuberth/gpuberth/naming"
 )
 
-// One `kubectl apply` often carries both a class, a device or a grant and what
-// needs it. So before a refusal stands, the watches get this long to catch up.
-const (
-	secondChance = 300 * time.Millisecond
-	askEvery     = 50 * time.Millisecond
-)
-
-// Catching up would not mend these, or they only warn of a wait.
-var noSecondChance = []model.Reason{model.InvalidRequest, model.TooManyOrders, model.NoCapacity}
-
 type webhooks struct {
-	state        *state.State
+	*asker
 	kubeVirtUser string
 }
 
 // Register serves the paths that the chart's webhook configurations name. They answer once synced is closed.
-func Register(server webhook.Server, s *state.State, synced <-chan struct{}, kubeVirtUser string) {
-	w := webhooks{s, kubeVirtUser}
+func Register(server webhook.Server, s *state.State, api client.Reader, synced <-chan struct{}, kubeVirtUser string) {
+	w := webhooks{newAsker(s, api), kubeVirtUser}
 	server.Register("/vmis", serve(synced, w.vmi))
 	server.Register("/pods", serve(synced, w.pod))
 	server.Register("/finalizer", serve(synced, w.finalizer))
 	server.Register("/vms", serve(synced, w.vm))
+	server.Register("/migrations", serve(synced, w.migration))
 	server.Register("/gpudevices", serve(synced, w.device))
 }
 
@@ -73,15 +63,6 @@ func serve[T any, P interface {
 	})}
 }
 
-func (w webhooks) ask(ctx context.Context, question func(*model.Snapshot) *model.Refusal) *model.Refusal {
-	var refusal *model.Refusal
-	_ = wait.PollUntilContextTimeout(ctx, askEvery, secondChance, true, func(context.Context) (bool, error) {
-		w.state.Read(func(s *model.Snapshot) { refusal = question(s) })
-		return refusal == nil || slices.Contains(noSecondChance, refusal.Reason), nil
-	})
-	return refusal
-}
-
 func deny(req *admission.Request, refusal *model.Refusal) admission.Response {
 	if !ptr.Deref(req.DryRun, false) {
 		metrics.Refusals.WithLabelValues(req.Resource.Resource, string(refusal.Reason)).Inc()
@@ -94,9 +75,9 @@ func answer(refusal *model.Refusal, pending bool) string {
 }
 
 // mutate patches only what the model changed, so fields that our types do not know survive.
-func (w webhooks) mutate(ctx context.Context, req *admission.Request, obj model.Object, admit func(*model.Snapshot) *model.Refusal) admission.Response {
+func (w webhooks) mutate(ctx context.Context, req *admission.Request, obj model.Object, admit question) admission.Response {
 	before, beforeErr := json.Marshal(obj)
-	if refusal := w.ask(ctx, admit); refusal != nil {
+	if refusal := w.ask(ctx, req.Namespace, admit); refusal != nil {
 		return deny(req, refusal)
 	}
 	after, afterErr := json.Marshal(obj)
@@ -107,7 +88,7 @@ func (w webhooks) mutate(ctx context.Context, req *admission.Request, obj model.
 }
 
 func (w webhooks) vmi(ctx context.Context, req *admission.Request, obj *virtv1.VirtualMachineInstance) admission.Response {
-	return w.mutate(ctx, req, obj, func(s *model.Snapshot) *model.Refusal { return s.AdmitVMI(obj) })
+	return w.mutate(ctx, req, obj, func(s model.Admission) *model.Refusal { return s.AdmitVMI(obj) })
 }
 
 func (w webhooks) pod(ctx context.Context, req *admission.Request, obj *corev1.Pod) admission.Response {
@@ -116,7 +97,7 @@ func (w webhooks) pod(ctx context.Context, req *admission.Request, obj *corev1.P
 		return admission.Allowed("")
 	}
 	user := req.UserInfo.Username
-	response := w.mutate(ctx, req, obj, func(s *model.Snapshot) *model.Refusal { return s.AdmitPod(obj, user == w.kubeVirtUser) })
+	response := w.mutate(ctx, req, obj, func(s model.Admission) *model.Refusal { return s.AdmitPod(obj, user == w.kubeVirtUser) })
 	if !response.Allowed && user != w.kubeVirtUser && obj.Labels[virtv1.AppLabel] == "virt-launcher" {
 		response.Result.Message += fmt.Sprintf(" (a launcher must be created by %s, the binder's --kubevirt-user, and this one is by %s)", w.kubeVirtUser, user)
 	}
@@ -126,15 +107,22 @@ func (w webhooks) pod(ctx context.Context, req *admission.Request, obj *corev1.P
 // finalizer is given at creation, because a deletion that has found none goes ahead even if
 // the device gains one meanwhile. It could then take the device from under a VM, and off its budget.
 func (w webhooks) finalizer(ctx context.Context, req *admission.Request, obj *metav1.PartialObjectMetadata) admission.Response {
-	return w.mutate(ctx, req, obj, func(*model.Snapshot) *model.Refusal {
+	return w.mutate(ctx, req, obj, func(model.Admission) *model.Refusal {
 		controllerutil.AddFinalizer(obj, naming.Finalizer)
 		return nil
 	})
 }
 
 func (w webhooks) vm(ctx context.Context, _ *admission.Request, obj *virtv1.VirtualMachine) admission.Response {
-	if refusal := w.ask(ctx, func(s *model.Snapshot) *model.Refusal { return s.CheckVM(obj) }); refusal != nil {
+	if refusal := w.ask(ctx, obj.Namespace, func(s model.Admission) *model.Refusal { return s.CheckVM(obj) }); refusal != nil {
 		return admission.Allowed("").WithWarnings(answer(refusal, false))
+	}
+	return admission.Allowed("")
+}
+
+func (w webhooks) migration(ctx context.Context, req *admission.Request, obj *virtv1.VirtualMachineInstanceMigration) admission.Response {
+	if refusal := w.ask(ctx, obj.Namespace, func(s model.Admission) *model.Refusal { return s.CheckMigration(obj) }); refusal != nil {
+		return deny(req, refusal)
 	}
 	return admission.Allowed("")
 }
@@ -145,7 +133,7 @@ func (w webhooks) device(ctx context.Context, req *admission.Request, obj *v1alp
 	}
 	var admitted bool
 	response := admission.Allowed("")
-	switch refusal := w.ask(ctx, func(s *model.Snapshot) (refusal *model.Refusal) {
+	switch refusal := w.ask(ctx, obj.Namespace, func(s model.Admission) (refusal *model.Refusal) {
 		refusal, admitted = s.CheckDevice(obj)
 		return refusal
 	}); {

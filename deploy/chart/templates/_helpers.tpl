@@ -42,6 +42,21 @@ system:serviceaccount:{{ .Release.Namespace }}:gpuberth-binder
 - --log-level={{ .Values.log.level }}
 {{- end }}
 
+{{/* There the SCC restricted-v2 chooses each pod's user. */}}
+{{- define "gpuberth.onOpenShift" -}}
+{{ if .Capabilities.APIVersions.Has "security.openshift.io/v1" }}true{{ end }}
+{{- end }}
+
+{{/*
+A role's rule for one of OpenShift's SCCs. Takes the root context and the SCC's name.
+OpenShift admits a patched pod again, so whoever lifts a launcher's gate needs the launcher's SCC.
+*/}}
+{{- define "gpuberth.useSCC" -}}
+{{- if include "gpuberth.onOpenShift" (index . 0) }}
+- {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [{{ index . 1 }}], verbs: [use]}
+{{- end }}
+{{- end }}
+
 {{/* The part of a pod's spec that the binder and the Jobs share. */}}
 {{- define "gpuberth.binderPod" -}}
 imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
@@ -51,8 +66,10 @@ affinity: {{ toJson .Values.binder.affinity }}
 enableServiceLinks: false
 securityContext:
   runAsNonRoot: true
+  {{- if not (include "gpuberth.onOpenShift" .) }}
   runAsUser: 65532
   runAsGroup: 65532
+  {{- end }}
   seccompProfile: {type: RuntimeDefault}
 {{- end }}
 

@@ -15,6 +15,7 @@ rules:
 - {apiGroups: [gpuberth.io], resources: [gpuclasses], verbs: [list, watch]}
 - {apiGroups: [gpuberth.io], resources: [gpunodes], verbs: [list, watch, create]}
 - {apiGroups: [gpuberth.io], resources: [gpunodes/status], verbs: [patch]}
+{{- include "gpuberth.useSCC" (list . "privileged") }}
 {{- if .Values.agent.manageLayout }}
 - {apiGroups: [gpuberth.io], resources: [gpulayouts, gpudevices], verbs: [list, watch]}
 {{- end }}
@@ -131,6 +132,10 @@ spec:
           allowPrivilegeEscalation: false
           capabilities: {drop: [ALL]}
           seccompProfile: {type: RuntimeDefault}
+          {{- if include "gpuberth.onOpenShift" . }}
+          # SELinux lets no other type serve a socket to kubelet.
+          seLinuxOptions: {type: spc_t}
+          {{- end }}
           {{- end }}
         volumeMounts:
         - {name: host, mountPath: /host, readOnly: {{ not .Values.agent.manageLayout }}, mountPropagation: {{ .Values.agent.hostRootPropagation | quote }}}
@@ -141,7 +146,7 @@ spec:
       - name: host
         hostPath: {path: {{ .Values.agent.hostRoot | quote }}, type: Directory}
       - name: device-plugins
-        hostPath: {path: {{ printf "%s/device-plugins" .Values.agent.kubeletDir | clean | quote }}, type: Directory}
+        hostPath: {path: {{ .Values.agent.devicePluginsDir | default "/var/lib/kubelet/device-plugins" | clean | quote }}, type: Directory}
       - name: pod-resources
         hostPath: {path: {{ printf "%s/pod-resources" .Values.agent.kubeletDir | clean | quote }}, type: Directory}
       - name: state

@@ -25,6 +25,10 @@ rules:
 {{- end }}
 - {apiGroups: [gpuberth.io], resources: [gpuclasses], verbs: [list, watch, patch]}
 - {apiGroups: [gpuberth.io], resources: [gpubudgets, gpuwindows], verbs: [list, watch]}
+# To read, before a refusal, what the watches may not have shown yet.
+- {apiGroups: [gpuberth.io], resources: [gpuclasses, gpudevices], verbs: [get]}
+- {apiGroups: [""], resources: [namespaces], verbs: [get]}
+{{- include "gpuberth.useSCC" (list . "kubevirt-controller") }}
 # "bind" is what the policy gpuberth-devices asks for.
 - {apiGroups: [gpuberth.io], resources: [gpudevices], verbs: [list, watch, create, patch, delete, bind]}
 - {apiGroups: [gpuberth.io], resources: [gpuclasses/status, gpudevices/status, gpubudgets/status, gpuwindows/status], verbs: [update]}

@@ -10,6 +10,7 @@
   verbs: [delete]
 - {apiGroups: [""], resources: [nodes], verbs: [list]}
 - {apiGroups: [""], resources: [pods], verbs: [list, patch]}
+{{- include "gpuberth.useSCC" (list . "kubevirt-controller") }}
 - {apiGroups: [gpuberth.io], resources: [gpuclasses, gpudevices], verbs: [list, patch]}
 {{- end }}
 {{- define "gpuberth.uninstallRules" }}
@@ -18,5 +19,7 @@
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gpuberth-binder], verbs: [delete]}
 - {apiGroups: [""], resources: [secrets], resourceNames: [gpuberth-binder-tls], verbs: [delete]}
 {{- end }}
+{{- if ne (toString .Values.uninstallHook) "false" }}
 {{- include "gpuberth.hook" (dict "root" . "command" "uninstall" "events" "pre-delete"
   "clusterRules" (include "gpuberth.uninstallClusterRules" .) "rules" (include "gpuberth.uninstallRules" .)) }}
+{{- end }}

@@ -76,3 +76,10 @@ webhooks:
       [object.?spec.?template.?spec.?domain.?devices].exists(d,
       (d.?gpus.orValue([]) + d.?hostDevices.orValue([]))
       .exists(e, has(e.deviceName) && e.deviceName.lowerAscii().contains('gpuberth.io/')))
+# Any VMI may be the one that migrates, so an outage of the binder must let these pass. The binder then fails the migration.
+- name: migrations.gpuberth.io
+  {{- include "gpuberth.webhook" (list . "/migrations") | nindent 2 }}
+  failurePolicy: Ignore
+  timeoutSeconds: 2
+  rules:
+  - {apiGroups: [kubevirt.io], apiVersions: [v1], resources: [virtualmachineinstancemigrations], operations: [CREATE]}

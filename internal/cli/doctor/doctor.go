@@ -85,6 +85,7 @@ func Examine(ctx context.Context, c *live.Cluster, namespace string, tenantPrefi
 	e.checkClasses()
 	e.checkWindows()
 	e.checkTenants()
+	e.checkVMs(ctx)
 	slices.SortStableFunc(e.Findings, func(a, b Finding) int { return cmp.Compare(a.Severity, b.Severity) })
 	units := 0
 	for _, inventory := range e.inventories {

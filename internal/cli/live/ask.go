@@ -2,6 +2,7 @@ package live
 
 import (
 	"context"
+	"slices"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -67,7 +68,11 @@ func (c *Cluster) TryOrder(ctx context.Context, namespace, class string, count i
 // It has nothing else of a VM's, so that no other admission check stands in the way.
 func (c *Cluster) TryStart(ctx context.Context, as metav1.ObjectMeta, devices virtv1.Devices) (Verdict, map[string]string) {
 	vmi := &virtv1.VirtualMachineInstance{ObjectMeta: as, Spec: virtv1.VirtualMachineInstanceSpec{Domain: virtv1.DomainSpec{
-		Devices:   virtv1.Devices{GPUs: devices.GPUs, HostDevices: devices.HostDevices},
+		Devices: virtv1.Devices{
+			// An entry that a DRA claim serves has no deviceName, and would need that claim.
+			GPUs:        slices.DeleteFunc(slices.Clone(devices.GPUs), func(e virtv1.GPU) bool { return e.DeviceName == "" }),
+			HostDevices: slices.DeleteFunc(slices.Clone(devices.HostDevices), func(e virtv1.HostDevice) bool { return e.DeviceName == "" }),
+		},
 		Resources: virtv1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("1Gi")}},
 	}}}
 	verdict := try(ctx, func(ctx context.Context) error { return c.Create(ctx, vmi, client.DryRunAll) })

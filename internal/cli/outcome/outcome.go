@@ -24,6 +24,7 @@ func (o Report) Narrow(namespace string) {
 	elsewhere := func(d plan.Device) bool { return d.Namespace != namespace }
 	o.Devices, o.Deleted = slices.DeleteFunc(o.Devices, elsewhere), slices.DeleteFunc(o.Deleted, elsewhere)
 	o.Starts = slices.DeleteFunc(o.Starts, func(s plan.Start) bool { return s.Namespace != namespace })
+	o.Blockers = slices.DeleteFunc(o.Blockers, func(b plan.Blocker) bool { return b.Namespace != namespace })
 	o.Evictions = slices.DeleteFunc(o.Evictions, func(e plan.Eviction) bool { return e.Namespace != namespace })
 }
 
@@ -34,25 +35,15 @@ func nameOf(start plan.Start) string {
 	return "vmi/" + start.Name
 }
 
-func stateOf(start plan.Start) string {
-	switch {
-	case start.Refused:
-		return "Refused"
-	case start.Reason != "":
-		return "Waiting"
-	}
-	return "Starting"
-}
-
-// DrawUnshown gives the reasons that JSON has no key for: those that are on no device.
+// DrawUnshown gives, for standard error, the reasons that are on no device.
 func (o Report) DrawUnshown(page *display.Page) {
 	shown := sets.Set[[3]string]{}
 	for _, d := range o.Devices {
 		shown.Insert([3]string{d.Namespace, d.Reason, d.Message})
 	}
 	for _, start := range o.Starts {
-		if start.Refused || start.Reason != "" && !shown.Has([3]string{start.Namespace, start.Reason, start.Message}) {
-			page.Line(fmt.Sprintf("%s: %s in %s: %s: %s", strings.ToLower(stateOf(start)), nameOf(start), start.Namespace, start.Reason, start.Message))
+		if start.State == plan.Refused || start.Reason != "" && !shown.Has([3]string{start.Namespace, start.Reason, start.Message}) {
+			page.Line(fmt.Sprintf("%s: %s in %s: %s: %s", strings.ToLower(string(start.State)), nameOf(start), start.Namespace, start.Reason, start.Message))
 		}
 	}
 }
@@ -91,21 +82,25 @@ func (o Report) Draw(page *display.Page) {
 	}
 	starts := table{header: "NAMESPACE START STATE NODE REASON"}
 	for _, s := range o.Starts {
-		if !s.Refused && shown.Has([2]string{s.Namespace, s.Message}) {
+		if s.State != plan.Refused && shown.Has([2]string{s.Namespace, s.Message}) {
 			s.Message = ""
 		}
-		starts.add(s.Namespace+"/"+s.Name, s.Message, s.Namespace, nameOf(s), stateOf(s), s.NodeName, s.Reason)
+		starts.add(s.Namespace+"/"+s.Name, s.Message, s.Namespace, nameOf(s), s.State, s.NodeName, s.Reason)
 	}
 	evictions := table{header: "NAMESPACE EVICTED REASON"}
 	for _, e := range o.Evictions {
 		evictions.add(e.Namespace+"/"+e.Name, e.Message, e.Namespace, "vmi/"+e.Name, cmp.Or(e.Reason, "Drained"))
+	}
+	blockers := table{header: "NAMESPACE BLOCKER"}
+	for _, b := range o.Blockers {
+		blockers.add(b.Namespace+"/"+b.Name, b.Message, b.Namespace, "vmi/"+b.Name)
 	}
 	classes := table{header: "CLASS FREE MAX-PER-NODE REASON"}
 	for _, c := range o.Classes {
 		classes.add(c.Name, c.Message, c.Name, c.Free, c.MaxFreePerNode, c.Reason)
 	}
 
-	tables := slices.DeleteFunc([]table{devices, starts, evictions, classes}, func(t table) bool { return len(t.rows) == 0 })
+	tables := slices.DeleteFunc([]table{devices, starts, evictions, blockers, classes}, func(t table) bool { return len(t.rows) == 0 })
 	if len(tables) == 0 {
 		page.Line("Nothing to plan: no classes, no devices and no VM that asks for one.")
 	}

@@ -1,13 +1,13 @@
 package why
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/internal/cli/display"
 	"github.com/gpuberth/gpuberth/internal/cli/live"
+	"github.com/gpuberth/gpuberth/internal/kubevirt"
 	"github.com/gpuberth/gpuberth/model"
 )
 
@@ -36,7 +36,7 @@ var mendedByAnEdit = []model.Reason{model.NoCapacity, model.OverBudget, model.No
 func (q *inquiry) advise() {
 	_, known := lookFurther[q.Reason]
 	switch {
-	case q.Reason == undecided || q.Reason == backingOff:
+	case q.Reason == undecided || q.Reason == backingOff || q.Reason == model.NotAligned:
 	case q.State == Waiting:
 		q.Next = append(q.Next, "It goes ahead by itself when that clears.")
 	case q.State == State(v1alpha1.PhasePending) || q.State == State(v1alpha1.PhaseLost):
@@ -50,14 +50,14 @@ func (q *inquiry) advise() {
 	}
 }
 
-// retry gives the command that ends KubeVirt's back-off. Any change to the object does, so the value is new each time.
+// retry gives the command that ends KubeVirt's back-off.
 func (q *inquiry) retry(kind Kind, name string) {
 	when := "Once that is mended, KubeVirt"
 	if q.Reason == backingOff || q.Reason == "" {
 		when = "KubeVirt"
 	}
-	q.Next = append(q.Next, fmt.Sprintf("%s may take up to 17 minutes to try again. To try at once: kubectl annotate %s %s -n %s --overwrite retry=%d",
-		when, kind.Short, name, q.Namespace, time.Now().Unix()))
+	q.Next = append(q.Next, when+" may take up to 17 minutes to try again. To try at once: "+
+		kubevirt.RetryCommand(kind.Short, q.Namespace, name, time.Now()))
 }
 
 // Draw shows the verdict in a line, and the rest below it.

@@ -3,18 +3,16 @@ package why
 import (
 	"cmp"
 	"context"
-	"fmt"
+	"errors"
 	"slices"
-	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 	virtv1 "kubevirt.io/api/core/v1"
-	instancetypev1 "kubevirt.io/api/instancetype/v1beta1"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
-	"github.com/gpuberth/gpuberth/internal/cli/live"
+	"github.com/gpuberth/gpuberth/internal/kubevirt"
 	"github.com/gpuberth/gpuberth/internal/message"
 	"github.com/gpuberth/gpuberth/model"
 	"github.com/gpuberth/gpuberth/naming"
@@ -36,18 +34,26 @@ type forecast struct {
 
 // forecast replays a start as dry runs. KubeVirt's record of a refusal will not do: it keeps only the first.
 func (q *inquiry) forecast(ctx context.Context, vm *virtv1.VirtualMachine) (f forecast) {
-	devices, err := q.gpusOf(ctx, vm)
-	if err != nil {
+	vmi, err := q.cluster.VMIOf(ctx, vm)
+	var conflict *kubevirt.ConflictError
+	var missing *kubevirt.MissingError
+	isMissing := errors.As(err, &missing)
+	switch {
+	case errors.As(err, &conflict):
+		return forecast{asked: true, refusal: because(model.InvalidRequest, "%v", conflict)}
+	case isMissing && missing.Guessed:
+		q.note("the copy of its instance type or preference that it keeps has gone (%v), so today's version is taken", missing)
+	case err != nil && (!isMissing || !missing.Preference):
 		q.note("its GPUs are unknown, since its instance type cannot be read: %v", err)
 		return f
 	}
 	// As its owner, the VM gets credit for what it holds. A VMI does not block its deletion, which would take more rights.
 	owner := metav1.OwnerReference{APIVersion: vmKind.APIVersion(), Kind: vmKind.Name, Name: vm.Name, UID: vm.UID, Controller: new(true)}
 	as := metav1.ObjectMeta{Namespace: vm.Namespace, Name: vm.Name, OwnerReferences: []metav1.OwnerReference{owner}}
-	if value := annotation(vm, naming.PreemptibleAnnotation); value != "" {
+	if value := vmi.Annotations[naming.PreemptibleAnnotation]; value != "" {
 		metav1.SetMetaDataAnnotation(&as, naming.PreemptibleAnnotation, value)
 	}
-	verdict, annotations := q.cluster.TryStart(ctx, as, devices)
+	verdict, annotations := q.cluster.TryStart(ctx, as, vmi.Spec.Domain.Devices)
 	if verdict.Err != nil {
 		q.cannotAsk(ctx, verdict.Err)
 		return f
@@ -141,32 +147,4 @@ func (q *inquiry) cannotAsk(ctx context.Context, err error) {
 // mayAsk tells a lack of rights from a refusal by admission, which is Forbidden too.
 func (q *inquiry) mayAsk(ctx context.Context) bool {
 	return q.cluster.MayCreate(ctx, q.Namespace, vmiKind.Group, "virtualmachineinstances") && q.cluster.MayCreate(ctx, q.Namespace, naming.Group, "gpudevices")
-}
-
-// gpusOf returns the entries of a VM's template, with its instance type's.
-func (q *inquiry) gpusOf(ctx context.Context, vm *virtv1.VirtualMachine) (devices virtv1.Devices, err error) {
-	if vm.Spec.Template != nil {
-		devices = vm.Spec.Template.Spec.Domain.Devices
-	}
-	matcher := vm.Spec.Instancetype
-	if matcher == nil {
-		return devices, nil
-	}
-	var spec *instancetypev1.VirtualMachineInstancetypeSpec
-	if strings.HasPrefix(strings.ToLower(matcher.Kind), "virtualmachineinstancetype") {
-		var found *instancetypev1.VirtualMachineInstancetype
-		if found, err = live.Get[instancetypev1.VirtualMachineInstancetype](ctx, q.cluster, vm.Namespace, matcher.Name); found != nil {
-			spec = &found.Spec
-		}
-	} else {
-		var found *instancetypev1.VirtualMachineClusterInstancetype
-		if found, err = live.Get[instancetypev1.VirtualMachineClusterInstancetype](ctx, q.cluster, "", matcher.Name); found != nil {
-			spec = &found.Spec
-		}
-	}
-	if spec == nil {
-		return devices, cmp.Or(err, fmt.Errorf("there is none named %q", matcher.Name))
-	}
-	devices.GPUs, devices.HostDevices = slices.Concat(devices.GPUs, spec.GPUs), slices.Concat(devices.HostDevices, spec.HostDevices)
-	return devices, nil
 }

@@ -3,11 +3,13 @@ package why
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/gpuberth/gpuberth/internal/kubevirt"
 	"github.com/gpuberth/gpuberth/model"
 	"github.com/gpuberth/gpuberth/naming"
 )
@@ -69,14 +71,25 @@ func (q *inquiry) pinned(ctx context.Context, pod *corev1.Pod, s start, nodeName
 	// An event of the same second may be about the wait that the pin ended.
 	recorded, _, err := q.events(ctx, s.subject, pinnedAt.Add(time.Second))
 	switch said := schedulerSays(pod); {
+	case slices.Contains(pod.Spec.SchedulingGates, corev1.PodSchedulingGate{Name: kubevirt.QuotaGate}):
+		q.is(Waiting, because(model.AtQuotaGate, "the pod has its GPUs on node %s, and Application Aware Quota holds it at its gate; "+
+			"see `kubectl get applicationawareresourcequotas -n %s`, and free some of that quota or have it raised", nodeName, q.Namespace))
 	case recorded != nil && recorded.Reason == model.NoFit && !pinnedAt.IsZero():
 		q.is(Waiting, recorded)
 	case said != "":
-		q.is(Waiting, because(model.NoFit, "the pod has its GPUs on node %s, and kube-scheduler refuses it there: %s; it waits for that node, or restart it to choose again", nodeName, said))
+		q.is(Waiting, because(model.NoFit, "the pod has its GPUs on node %s, and %s refuses it there: %s; "+
+			"it waits for that node, or restart it to choose again", nodeName, schedulerOf(pod), said))
 	default:
 		q.fine(Starting, "the pod has its GPUs on node %s, and is with the scheduler %q", nodeName, pod.Spec.SchedulerName)
 	}
 	return err
+}
+
+func schedulerOf(pod *corev1.Pod) string {
+	if pod.Spec.SchedulerName == corev1.DefaultSchedulerName {
+		return "kube-scheduler"
+	}
+	return fmt.Sprintf("the scheduler %q", pod.Spec.SchedulerName)
 }
 
 func schedulerSays(pod *corev1.Pod) string {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/internal/cli/live"
+	"github.com/gpuberth/gpuberth/internal/kubevirt"
 	"github.com/gpuberth/gpuberth/internal/message"
 	"github.com/gpuberth/gpuberth/model"
 	"github.com/gpuberth/gpuberth/naming"
@@ -29,10 +30,7 @@ type start struct {
 }
 
 func (q *inquiry) startOf(vmi *virtv1.VirtualMachineInstance) start {
-	s := start{subject: vmi.UID, refs: message.ReadReferences(vmi.Annotations)}
-	if owner := metav1.GetControllerOf(vmi); owner != nil && owner.Kind == vmKind.Name && owner.Name == vmi.Name {
-		s.subject = owner.UID
-	}
+	s := start{subject: cmp.Or(kubevirt.VMOf(vmi), vmi.UID), refs: message.ReadReferences(vmi.Annotations)}
 	s.templates = q.templatesOf(vmi.UID, s.subject)
 	for _, ref := range s.refs {
 		if d := q.deviceNamed(ref.Device); d != nil {
@@ -58,7 +56,7 @@ func (q *inquiry) vmi(ctx context.Context, vmi *virtv1.VirtualMachineInstance) e
 	}
 	switch {
 	case vmi.Status.Phase == virtv1.Failed && vmi.DeletionTimestamp == nil:
-		q.is(Failed, cmp.Or(podFailure(pod), outOfSync(vmi), because("VMIFailed", "its VMI has failed; `kubectl describe vmi %s -n %s` may say why", vmi.Name, vmi.Namespace)))
+		return q.failed(ctx, vmi, pod, s)
 	case vmi.DeletionTimestamp != nil:
 		q.is(Stopping, cmp.Or(q.evictedSince(vmi.CreationTimestamp.Time), because("", "its VMI is being deleted, and has its GPUs until its pod has finished")))
 	case vmi.IsFinal():
@@ -67,6 +65,10 @@ func (q *inquiry) vmi(ctx context.Context, vmi *virtv1.VirtualMachineInstance) e
 		q.running(s, vmi.Status.NodeName)
 	case pod == nil:
 		return q.withoutPod(ctx, vmi, s)
+	case vmi.IsUnprocessed() && pod.Status.Phase == corev1.PodSucceeded:
+		q.fine(Starting, "its temporary pod has chosen node %s, and KubeVirt makes its launcher once its disks are ready; "+
+			"it keeps its GPUs meanwhile", pod.Spec.NodeName)
+		q.Next = append(q.Next, "To see how far the disks are: kubectl get datavolumes -n "+q.Namespace)
 	default:
 		if err := q.withPod(ctx, pod, s); err != nil {
 			return err
@@ -76,6 +78,17 @@ func (q *inquiry) vmi(ctx context.Context, vmi *virtv1.VirtualMachineInstance) e
 		}
 	}
 	return nil
+}
+
+// failed prefers the binder's word on a pod that kubelet could not align, since that has the way out. The pod may be nil.
+func (q *inquiry) failed(ctx context.Context, vmi *virtv1.VirtualMachineInstance, pod *corev1.Pod, s start) error {
+	last, _, err := q.events(ctx, s.subject, vmi.CreationTimestamp.Time)
+	if last != nil && last.Reason != model.NotAligned {
+		last = nil
+	}
+	q.is(Failed, cmp.Or(last, podFailure(pod), outOfSync(vmi),
+		because("VMIFailed", "its VMI has failed; `kubectl describe vmi %s -n %s` may say why", vmi.Name, vmi.Namespace)))
+	return err
 }
 
 func (q *inquiry) running(s start, nodeName string) {

@@ -3,7 +3,7 @@ package why
 import (
 	"cmp"
 	"context"
-	"slices"
+	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,6 +11,8 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/gpuberth/gpuberth/internal/cli/live"
+	"github.com/gpuberth/gpuberth/internal/kubevirt"
+	"github.com/gpuberth/gpuberth/internal/message"
 	"github.com/gpuberth/gpuberth/model"
 )
 
@@ -20,8 +22,10 @@ func (q *inquiry) vm(ctx context.Context, vm *virtv1.VirtualMachine) error {
 		return err
 	}
 	if vmi != nil && metav1.IsControlledBy(vmi, vm) {
-		q.restart = restartCommand(vm)
-		return q.vmi(ctx, vmi)
+		q.restart = kubevirt.RestartCommand(vm)
+		err := q.vmi(ctx, vmi)
+		q.sayWhatFollows(vm, vmi)
+		return err
 	}
 	q.show(q.templatesOf(vm.UID)...)
 	if vm.DeletionTimestamp != nil {
@@ -31,17 +35,29 @@ func (q *inquiry) vm(ctx context.Context, vm *virtv1.VirtualMachine) error {
 	if err := q.findEviction(ctx, on(vm.UID)); err != nil {
 		return err
 	}
+	lost, err := q.cluster.LostStart(ctx, vm)
+	if err != nil {
+		q.note("whether its last start was refused is unknown: %v", err)
+	}
 	f := q.forecast(ctx, vm)
 	failure := failureOf(vm)
-	switch retryAt := retryTime(vm); {
-	case !shouldRun(vm):
+	switch retryAt := kubevirt.BackoffEnd(vm); {
+	case lost:
+		q.is(Stopped, because(live.StartLost, "its last start was refused, and under runStrategy RerunOnFailure KubeVirt does not try again"))
+		if f.refusal != nil {
+			q.note("a start now would be refused: %s", f.refusal)
+		}
+		q.sayWhatFollows(vm, nil)
+	case !kubevirt.ShouldStart(vm):
 		q.stopped(f)
+		q.sayWhatFollows(vm, nil)
 	case f.refusal != nil:
 		q.is(Refused, f.refusal)
 		q.retry(vmKind, vm.Name)
 	case time.Now().Before(retryAt):
-		q.is(Waiting, because(backingOff, "its start has failed %d times in a row, so KubeVirt waits until %s; stop it and start it to try at once",
-			vm.Status.StartFailure.ConsecutiveFailCount, retryAt.UTC().Format(time.RFC3339)))
+		if err := q.backingOff(ctx, vm, retryAt); err != nil {
+			return err
+		}
 	case failure != nil && f.asked && failure.Reason != failedCreate:
 		q.is(Refused, because(backingOff, "it would be admitted now, and KubeVirt has not tried again since it was refused as %s", failure.Reason))
 		q.retry(vmKind, vm.Name)
@@ -79,27 +95,46 @@ func (q *inquiry) stopped(f forecast) {
 	}
 }
 
-// restartCommand needs virtctl only where KubeVirt would not replace a deleted VMI.
-func restartCommand(vm *virtv1.VirtualMachine) string {
-	verb := "virtctl restart"
-	if strategy, _ := vm.RunStrategy(); strategy == virtv1.RunStrategyAlways || strategy == virtv1.RunStrategyOnce {
-		verb = "kubectl delete vmi"
+func (q *inquiry) backingOff(ctx context.Context, vm *virtv1.VirtualMachine, until time.Time) error {
+	q.is(Waiting, because(backingOff, "its start has failed %d times in a row, so KubeVirt waits until %s",
+		vm.Status.StartFailure.ConsecutiveFailCount, until.UTC().Format(time.RFC3339)))
+	if command := kubevirt.SkipBackoffCommand(vm); command != "" {
+		q.Next = append(q.Next, "To try at once: "+command)
 	}
-	return verb + " " + vm.Name + " -n " + vm.Namespace
+	// The longest back-off is five minutes, so an older event is not about the last start.
+	last, _, err := q.events(ctx, vm.UID, until.Add(-6*time.Minute))
+	if last != nil && last.Reason == model.NotAligned {
+		q.note("%s", q.Message)
+		q.is(Waiting, last)
+	}
+	return err
 }
 
-// shouldRun reports whether KubeVirt wants a VMI for a VM that has none.
-func shouldRun(vm *virtv1.VirtualMachine) bool {
-	asked := slices.ContainsFunc(vm.Status.StateChangeRequests, func(r virtv1.VirtualMachineStateChangeRequest) bool { return r.Action == virtv1.StartRequest })
-	switch strategy, _ := vm.RunStrategy(); strategy {
-	case virtv1.RunStrategyAlways, virtv1.RunStrategyOnce:
-		return true
-	case virtv1.RunStrategyRerunOnFailure:
-		return asked || vm.Status.RunStrategy != strategy || failureOf(vm) != nil
-	case virtv1.RunStrategyHalted:
-		return false
+// sayWhatFollows says whether a VM starts again by itself once its VMI, which may be nil, has ended, and otherwise how to start it.
+func (q *inquiry) sayWhatFollows(vm *virtv1.VirtualMachine, vmi *virtv1.VirtualMachineInstance) {
+	strategy := kubevirt.RunStrategy(vm)
+	switch command := kubevirt.StartCommand(vm, vmi); {
+	case q.State == Running && preemptible(message.ReadReferences(vmi.Annotations)):
+		q.note("under runStrategy %s it %s after that, and %s after a drain", strategy,
+			afterwards(kubevirt.StartsAfterDeletion(vm)), afterwards(kubevirt.StartsAfterEviction(vm)))
+	case q.State != Stopped && q.State != Failed:
+	case command == "":
+	case kubevirt.Halted(vm) || q.Reason == live.StartLost:
+		q.Next = append(q.Next, "To start it: "+command)
+	default:
+		after := "a shutdown or a drain"
+		if !kubevirt.StartsAfterDeletion(vm) {
+			after = "a shutdown, a drain or a reclaim"
+		}
+		q.Next = append(q.Next, fmt.Sprintf("Under runStrategy %s it stays down after %s. To start it: %s", strategy, after, command))
 	}
-	return asked || failureOf(vm) != nil
+}
+
+func afterwards(starts bool) string {
+	if starts {
+		return "starts again"
+	}
+	return "stays down"
 }
 
 // failedCreate is for a VMI that something other than the binder refuses.
@@ -112,11 +147,4 @@ func failureOf(vm *virtv1.VirtualMachine) *model.Refusal {
 		}
 	}
 	return nil
-}
-
-func retryTime(vm *virtv1.VirtualMachine) time.Time {
-	if failure := vm.Status.StartFailure; failure != nil && failure.RetryAfterTimestamp != nil {
-		return failure.RetryAfterTimestamp.Time
-	}
-	return time.Time{}
 }

@@ -32,7 +32,7 @@ const (
 	Starting State = "Starting"
 	// Waiting ends by itself when the cause clears.
 	Waiting State = "Waiting"
-	// Refused is tried again by KubeVirt, less and less often.
+	// Refused is tried again by KubeVirt, less and less often. A VM whose start is not tried again is Stopped.
 	Refused  State = "Refused"
 	Stopping State = "Stopping"
 	Stopped  State = "Stopped"

@@ -89,8 +89,8 @@ func (s *State) Reject(p *Pod, node, cause string, at time.Time) {
 	vm.Avoids.rejections[node] = Rejection{Cause: cause, Until: at.Add(avoidFor), times: before + 1, requests: p.Fit.Requests}
 }
 
-// Misaligned reports whether kubelet rejected a pod because it could not align the pod's CPUs, memory and devices.
-func Misaligned(obj *corev1.Pod) bool {
+// isMisaligned reports whether kubelet rejected a pod because it could not align the pod's CPUs, memory and devices.
+func isMisaligned(obj *corev1.Pod) bool {
 	reason := obj.Status.Reason
 	return obj.Status.Phase == corev1.PodFailed && (strings.HasSuffix(reason, "TopologyAffinityError") || reason == "SMTAlignmentError")
 }
@@ -104,7 +104,7 @@ func (s *State) observeKubelet(obj *corev1.Pod) {
 	if vm := s.VMs.OfPod(p); vm != nil && obj.Status.Phase == corev1.PodRunning {
 		delete(vm.Avoids.rejections, node)
 	}
-	if Misaligned(obj) {
+	if isMisaligned(obj) {
 		pinnedAt, _ := time.Parse(time.RFC3339, obj.Annotations[naming.PinnedAtAnnotation]) // Only the binder writes it.
 		cause := fmt.Sprintf("kubelet could not align this VM's last pod (%s)", obj.Status.Reason)
 		s.Reject(p, node, cause, wake.Later(pinnedAt, ptr.Deref(obj.Status.StartTime, metav1.Time{}).Time))

@@ -8,10 +8,12 @@ import (
 	"slices"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -160,6 +162,16 @@ func backOff(vm *kubevirtv1.VirtualMachine) time.Duration {
 }
 
 func (c *vmController) start(ctx context.Context, vm *kubevirtv1.VirtualMachine) (*kubevirtv1.VirtualMachineInstance, error) {
+	// Each try leaves this behind, whether or not the VMI is admitted.
+	if err := client.IgnoreAlreadyExists(c.Create(ctx, &appsv1.ControllerRevision{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: vm.Namespace, Name: fmt.Sprintf("revision-start-vm-%s-%d", vm.UID, vm.Generation),
+			OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(vm, kubevirtv1.VirtualMachineGroupVersionKind)},
+		},
+		Revision: vm.Generation, Data: runtime.RawExtension{Raw: []byte("{}")},
+	})); err != nil {
+		return nil, err
+	}
 	template := vm.Spec.Template
 	vmi := &kubevirtv1.VirtualMachineInstance{
 		ObjectMeta: metav1.ObjectMeta{
@@ -209,6 +221,9 @@ func (c *vmController) finalize(ctx context.Context, vm *kubevirtv1.VirtualMachi
 func describe(vm *kubevirtv1.VirtualMachine, vmi *kubevirtv1.VirtualMachineInstance, refusal error) {
 	status := &vm.Status
 	status.Created, status.Ready = vmi != nil, vmi != nil && vmi.IsRunning() && vmi.DeletionTimestamp == nil
+	if vmi != nil {
+		status.DesiredGeneration = vm.Generation
+	}
 	switch {
 	case status.Ready:
 		status.PrintableStatus = kubevirtv1.VirtualMachineStatusRunning
