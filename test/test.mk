@@ -16,6 +16,7 @@ test-kubevirt: tools ## Run test/e2e and test/tenants under KubeVirt's own contr
 	@test -n '$(KUBEVIRT_DIR)' || { echo 'KUBEVIRT_DIR is not set. It names a directory with virt-api, virt-controller,' \
 		'virtctl and install.yaml of KubeVirt v1.9.0; see docs/lab.md.' >&2; exit 1; }
 	KUBEVIRT_DIR='$(abspath $(KUBEVIRT_DIR))' $(GO) test -vet off -tags kubevirt -count 1 -v -timeout 60m ./test/e2e ./test/tenants
+	KUBEVIRT_DIR='$(abspath $(KUBEVIRT_DIR))' $(GO) test -vet off -count 1 -v -timeout 20m -run '^TestWhy(Follows|OnOther)' ./test/cli
 
 # Its tests mostly wait for kubelet, so more run at once than a small machine has cores.
 test-lab: ## Run VMs on real kubelets and containerd (as root)

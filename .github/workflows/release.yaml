@@ -37,8 +37,8 @@ jobs:
     - uses: actions/checkout@v4
       with:
         persist-credentials: false
-    - name: Install skopeo and gh
-      run: apt-get update -qq && apt-get install -qqy --no-install-recommends skopeo gh
+    - name: Install buildah, gh and a compiler for arm64
+      run: apt-get update -qq && apt-get install -qqy --no-install-recommends buildah gh gcc-aarch64-linux-gnu libc6-dev-arm64-cross
     - name: Build
       run: >-
         make dist VERSION="$TAG" IMAGE="$IMAGE"
@@ -49,9 +49,12 @@ jobs:
         USERNAME: ${{ vars.REGISTRY_USERNAME || github.actor }}
         PASSWORD: ${{ secrets.REGISTRY_PASSWORD || github.token }}
       run: |
-        skopeo login "$REGISTRY" --username "$USERNAME" --password-stdin <<<"$PASSWORD"
+        export STORAGE_DRIVER=vfs
+        buildah login "$REGISTRY" --username "$USERNAME" --password-stdin <<<"$PASSWORD"
         .cache/bin/helm registry login "$REGISTRY" --username "$USERNAME" --password-stdin <<<"$PASSWORD"
-        skopeo copy "docker-archive:dist/gpuberth-image-${TAG#v}-amd64.tar" "docker://$IMAGE:${TAG#v}"
+        buildah manifest create release
+        for image in dist/gpuberth-image-*.tar; do buildah manifest add release "docker-archive:$image"; done
+        buildah manifest push --all release "docker://$IMAGE:${TAG#v}"
         .cache/bin/helm push "dist/gpuberth-${TAG#v}.tgz" "$CHARTS"
     - name: Publish the files
       env:

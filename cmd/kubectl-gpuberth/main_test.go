@@ -22,7 +22,7 @@ func execute(stdin string, args ...string) result {
 	return result{code, stdout.String(), stderr.String()}
 }
 
-// summary has a line for each device, class and eviction of a JSON answer, without the messages.
+// summary has a line for each device, class, eviction and blocker of a JSON answer, without the messages.
 func (r result) summary(t *testing.T) []string {
 	t.Helper()
 	require.Zero(t, r.code, r.stderr)
@@ -37,6 +37,9 @@ func (r result) summary(t *testing.T) []string {
 	}
 	for _, e := range o.Evictions {
 		lines = append(lines, fmt.Sprintf("evict %s/%s", e.Namespace, e.Name))
+	}
+	for _, b := range o.Blockers {
+		lines = append(lines, fmt.Sprintf("block %s/%s", b.Namespace, b.Name))
 	}
 	return lines
 }
@@ -81,6 +84,8 @@ func object(kind, meta string, fields ...string) string {
 		version = "instancetype.kubevirt.io/v1beta1"
 	case strings.Contains(kind, "Virt"):
 		version = "kubevirt.io/v1"
+	case kind == "ControllerRevision":
+		version = "apps/v1"
 	case kind == "StorageClass":
 		version = "storage.k8s.io/v1"
 	}

@@ -3,6 +3,7 @@ package main
 import (
 	"os"
 	"slices"
+	"strings"
 	"testing"
 )
 
@@ -166,9 +167,13 @@ func TestLauncherMustFit(t *testing.T) {
 		return object("Node", "n1", "status: {allocatable: {gpuberth.io/h100: 2, "+amounts+"}}")
 	}
 	fit := func(name, more string, objects ...string) scenario {
+		schedulable := ""
+		if strings.Contains(documents(objects...), "kubevirt.io/schedulable") {
+			schedulable = ", kubevirt.io/schedulable: 'true'" // Once a node has the key, no other is presumed to.
+		}
 		return scenario{
 			name: name, want: lines{"a/v-gpu-0 Attached n2", "h100 9/7"},
-			input: append(objects, h100, node("n2, labels: {zone: b}", 8), machine("a/v", "Always", guest(more, one), "    metadata: {labels: {app: db}}")),
+			input: append(objects, h100, node("n2, labels: {zone: b"+schedulable+"}", 8), machine("a/v", "Always", guest(more, one), "    metadata: {labels: {app: db}}")),
 		}
 	}
 	const disk = "volumes: [{name: root, dataVolume: {name: root}}]"
@@ -226,7 +231,7 @@ func TestGraces(t *testing.T) {
 
 func TestDrain(t *testing.T) {
 	running := func(name string, fields ...string) string {
-		return documents(machine("a/"+name, "Manual", guest("", one), fields...), instance("a/"+name, guest("", one), "phase: Running, nodeName: n1"))
+		return documents(machine("a/"+name, "Always", guest("", one), fields...), instance("a/"+name, guest("", one), "phase: Running, nodeName: n1"))
 	}
 	drain := lines{"--drain", "n1"}
 	play(t, scenario{

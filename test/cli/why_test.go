@@ -56,7 +56,7 @@ var everyReason = []struct {
 func gpus(options ...rig.VMOption) []rig.VMOption { return options }
 
 func TestEveryReasonHasACaseAndAPlaceInTheManual(t *testing.T) {
-	source, err := os.ReadFile(cluster.Repository("model", "refusal.go"))
+	source, err := os.ReadFile(cluster.Repository("model", "internal", "refusal", "reason.go"))
 	require.NoError(t, err)
 	manual, err := os.ReadFile(cluster.Repository("docs", "troubleshooting.md"))
 	require.NoError(t, err)
@@ -67,6 +67,8 @@ func TestEveryReasonHasACaseAndAPlaceInTheManual(t *testing.T) {
 	}
 	// Nothing waits for these. TestLendingAndReclaimAreShownAndExplained has the first, and the second leaves no object to ask about.
 	covered = append(covered, "Reclaimed", "TooManyOrders")
+	// TestWhyOnOtherPlatforms has two of these, and a migration is refused as it is created.
+	covered = append(covered, "AtQuotaGate", "NotAligned", "NotMigratable")
 	for _, c := range everyReason {
 		covered = append(covered, c.reason)
 	}

@@ -10,7 +10,6 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"testing"
 
@@ -31,9 +30,11 @@ const (
 
 	repository = "registry.example:5000/team/gpuberth"
 	image      = repository + ":" + version
-	archive    = "gpuberth_" + version + "_linux_" + runtime.GOARCH + ".tar.gz"
+	archive    = "gpuberth_" + version + "_linux_amd64.tar.gz"
+	armArchive = "gpuberth_" + version + "_linux_arm64.tar.gz"
 	chart      = "gpuberth-" + version + ".tgz"
-	imageFile  = "gpuberth-image-" + version + "-" + runtime.GOARCH + ".tar"
+	imageFile  = "gpuberth-image-" + version + "-amd64.tar"
+	armImage   = "gpuberth-image-" + version + "-arm64.tar"
 )
 
 func TestARelease(t *testing.T) {
@@ -41,8 +42,8 @@ func TestARelease(t *testing.T) {
 	u.clone(t, "clone", tag)
 	u.run(t, "clone", "go", "install", "-buildvcs=true", "./cmd/...")
 
-	// Only this machine's platform: each other one would compile every dependency again.
-	makeDist := []string{"make", "dist", "BIN=" + filepath.Dir(tool(t, "helm")), "--assume-old", tool(t, "helm"), "PLATFORMS=linux/" + runtime.GOARCH}
+	// Only the platforms that have the agent: each one compiles every dependency again.
+	makeDist := []string{"make", "dist", "BIN=" + filepath.Dir(tool(t, "helm")), "--assume-old", tool(t, "helm"), "PLATFORMS=linux/amd64 linux/arm64"}
 	for setting, want := range map[string]string{
 		"VERSION=1.2": "must be like 1.2.3", "VERSION=1.2.3+a": "must be like 1.2.3", "IMAGE=gpuberth:1": "without a tag",
 		"PLATFORMS=linux/amd64,darwin/arm64": "with spaces between", "RELEASE_URL=here": "must be an http",
@@ -60,7 +61,7 @@ func TestARelease(t *testing.T) {
 	require.NoError(t, err)
 
 	t.Run("the checksums cover every file", func(t *testing.T) {
-		assert.ElementsMatch(t, []string{archive, chart, imageFile, "gpuberth.yaml", "install.yaml"},
+		assert.ElementsMatch(t, []string{archive, armArchive, chart, imageFile, armImage, "gpuberth.yaml", "install.yaml"},
 			strings.Fields(strings.ReplaceAll(u.run(t, "dist", "sha256sum", "--check", "checksums.txt"), ": OK", "")))
 	})
 	t.Run("the chart and install.yaml name the image", func(t *testing.T) {
@@ -79,6 +80,7 @@ func TestARelease(t *testing.T) {
 	t.Run("go install works", func(t *testing.T) { u.usePrograms(t, "gobin", tag, machine) })
 	t.Run("the krew manifest describes the archive", u.checkKrew)
 	t.Run("the image works", func(t *testing.T) { u.useImage(t, machine) })
+	t.Run("the image for arm64 works under emulation", func(t *testing.T) { u.useARMImage(t, machine) })
 }
 
 func (u user) usePrograms(t *testing.T, dir, version string, machine *host.Host) {
@@ -130,9 +132,9 @@ func (u user) checkKrew(t *testing.T) {
 	}
 	require.NoError(t, yaml.Unmarshal([]byte(u.read(t, "dist/gpuberth.yaml")), &manifest))
 	assert.Equal(t, "v"+version, manifest.Spec.Version)
-	require.Len(t, manifest.Spec.Platforms, 1)
+	require.Len(t, manifest.Spec.Platforms, 2)
 	platform := manifest.Spec.Platforms[0]
-	assert.Equal(t, map[string]string{"os": "linux", "arch": runtime.GOARCH}, platform.Selector.MatchLabels)
+	assert.Equal(t, map[string]string{"os": "linux", "arch": "amd64"}, platform.Selector.MatchLabels)
 	assert.Equal(t, "https://github.com/gpuberth/gpuberth/releases/download/v"+version+"/"+archive, platform.URI)
 	assert.Equal(t, fmt.Sprintf("%x", sha256.Sum256([]byte(u.read(t, "dist/"+archive)))), platform.SHA256)
 	var taken []string
@@ -159,4 +161,18 @@ func (u user) useImage(t *testing.T, machine *host.Host) {
 	nvmlNeeds := []string{"libdl.so.2", "libm.so.6", "libpthread.so.0", "librt.so.1"}
 	loaded := run("run", "--env", "LD_TRACE_LOADED_OBJECTS=1", "--env", "LD_PRELOAD="+strings.Join(nvmlNeeds, ":"), container, "--", "gpuberth-agent")
 	assert.Subset(t, strings.Fields(loaded), nvmlNeeds)
+}
+
+func (u user) useARMImage(t *testing.T, machine *host.Host) {
+	assert.Contains(t, strings.Fields(u.run(t, "dist", "tar", "--list", "--file", armArchive)), "gpuberth-agent")
+	require.NoError(t, os.MkdirAll(u.path("arm", "root"), 0o755))
+	u.run(t, "arm", "tar", "--extract", "--file", u.path("dist", armImage))
+	u.run(t, "arm", "tar", "--extract", "--file", "layer.tar.gz", "--directory", "root")
+	assert.Contains(t, u.run(t, "arm", "sh", "-c", "cat *.json"), `"architecture": "arm64"`)
+
+	emulate := func(program string, args ...string) string {
+		return u.run(t, "arm", append([]string{"qemu-aarch64", "-L", "root", "root/usr/local/bin/" + program}, args...)...)
+	}
+	assert.Contains(t, emulate("gpuberth-binder", "--version"), "v"+version)
+	assertInventory(t, machine, emulate("gpuberth-agent", "scan", "--host-root", machine.Root, "-o", "json"))
 }

@@ -20,7 +20,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	need.Check("dist", true, "buildah", "git")
+	need.Check("dist", true, "buildah", "git", "aarch64-linux-gnu-gcc", "qemu-aarch64")
 	log.SetLogger(logr.Discard())
 	m.Run()
 }

@@ -3,6 +3,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
+    argocd.argoproj.io/sync-options: Delete=false
     controller-gen.kubebuilder.io/version: v0.23.0
   name: gpudevices.gpuberth.io
 spec:

@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -28,8 +29,11 @@ func (n *Node) admit(ctx context.Context, node *corev1.Node, pod *corev1.Pod) *a
 			}
 		}
 		var err error
+		ofAPlugin := func(name string) bool { return !strings.HasPrefix(name, "devices.kubevirt.io/") }
 		// Being cut off from the API server does not interrupt an admission.
-		if p.Admission, err = n.Devices.Admit(context.WithoutCancel(ctx), pod.Namespace, pod.Name, devices); err != nil {
+		if n.Misaligns.Load() && slices.ContainsFunc(slices.Collect(maps.Keys(devices)), ofAPlugin) {
+			p.reason, p.message = "TopologyAffinityError", "Pod was rejected: Resources cannot be allocated with Topology locality"
+		} else if p.Admission, err = n.Devices.Admit(context.WithoutCancel(ctx), pod.Namespace, pod.Name, devices); err != nil {
 			p.reason, p.message = "UnexpectedAdmissionError", fmt.Sprintf("Allocate failed due to %v, which is unexpected", err)
 		} else if p.reason, p.message = rejection(node, pod, n.running()); p.reason != "" {
 			n.Devices.Release(pod.Namespace, pod.Name)

@@ -14,6 +14,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -59,6 +60,8 @@ type Options struct {
 type Node struct {
 	// Devices is its device manager, which can be stopped and restarted.
 	Devices *kubelet.Kubelet
+	// Misaligns makes it reject each pod that has a plugin's devices, as a Topology Manager policy can.
+	Misaligns atomic.Bool
 
 	options    Options
 	clients    kubernetes.Interface

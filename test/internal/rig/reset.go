@@ -88,6 +88,7 @@ func restart(ctx context.Context, binders []*Binder, flags ...string) error {
 }
 
 func (n *Node) revive(ctx context.Context) error {
+	n.Kubelet.Misaligns.Store(false)
 	_ = n.Kubelet.Devices.Resume() // It fails if kubelet is running.
 	if err := n.rig.refresh(ctx, n.object()); n.cutOff || apierrors.IsNotFound(err) {
 		if err := n.Reconnect(ctx); err != nil {

@@ -106,7 +106,7 @@ func (r *Rig) tenantPrefix() string {
 // fails if it breaks an invariant, or if one of gpuberth's programs panics or
 // has a data race. Afterwards the rig is put back in its first state, except
 // that the test must undo its own edits to a standard node's host tree.
-func Use(t *testing.T) *Test {
+func Use(t testing.TB) *Test {
 	t.Helper()
 	if testing.Short() {
 		t.Skip("needs a cluster")

@@ -75,7 +75,7 @@ func (h *nodeHandler) Reconcile(ctx context.Context, request reconcile.Request) 
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	err = c.Patch(ctx, vmi, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
+	err = c.Update(ctx, vmi)
 	return settled(reconcile.Result{}, client.IgnoreNotFound(err))
 }
 
