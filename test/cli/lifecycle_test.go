@@ -98,7 +98,7 @@ func TestWhyFollowsWhatKubeVirtWouldStart(t *testing.T) {
 	r := use(t)
 	tenant := r.as("edit", bolt)
 	kind, typed := rig.Instancetype("large", "gpuberth.io/h100"), stopped(rig.TypedVM(bolt, "typed", "large"))
-	mixed := stopped(rig.VM(bolt, "mixed", rig.Class("h100", 9), func(t *rig.Template) {
+	mixed := stopped(rig.VM(bolt, "mixed", rig.HostDevices("gpuberth.io/h100", 9), func(t *rig.Template) {
 		t.Spec.ResourceClaims = []virtv1.VirtualMachineInstanceResourceClaim{{Name: "other", ResourceClaimName: new("other")}}
 		t.Spec.Domain.Devices.GPUs = append(t.Spec.Domain.Devices.GPUs,
 			virtv1.GPU{Name: "dra", ClaimRequest: &virtv1.ClaimRequest{ClaimName: "other", RequestName: "gpu"}})
@@ -129,10 +129,17 @@ func TestWhyFollowsADiskThatImports(t *testing.T) {
 			PersistentVolumeSource: corev1.PersistentVolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/mnt/root"}},
 		}})
 	r.DataVolume(claim, cdiv1.WaitForFirstConsumer)
-	r.Create(rig.VM(bolt, "new", rig.Class("h100", 1), func(t *rig.Template) {
+	vm := rig.VM(bolt, "new", rig.Class("h100", 1), func(t *rig.Template) {
 		t.Spec.Volumes = []virtv1.Volume{{Name: "root", VolumeSource: virtv1.VolumeSource{DataVolume: &virtv1.DataVolumeSource{Name: "root"}}}}
-	}))
-	r.as("edit", bolt).sees("why vm/new", "is Starting\n", "KubeVirt makes its launcher once its disks are ready", "kubectl get datavolumes -n tenant-bolt")
+	})
+	r.Create(vm)
+	tenant, temporary := r.as("edit", bolt), r.Launcher(vm)
+	answer := []string{"is Starting\n", "KubeVirt makes its launcher once its disks are ready", "kubectl get datavolumes -n tenant-bolt"}
+	tenant.sees("why vm/new", answer...)
+
+	r.DataVolume(claim, cdiv1.ImportInProgress)
+	r.Gone(temporary)
+	tenant.sees("why vm/new", answer...)
 }
 
 func TestWhyOnOtherPlatforms(t *testing.T) {

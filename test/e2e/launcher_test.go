@@ -92,7 +92,8 @@ func TestTheEstimateIsWhatEachLauncherAsksFor(t *testing.T) {
 	vms := []*kubevirtv1.VirtualMachine{rig.TypedVM(ns, "typed", "large"), rig.TypedVM(ns, "overcommitted", "overcommitted")}
 	for name, shape := range launcherShapes {
 		vm := rig.VM(ns, name, rig.Class("h100", 1))
-		require.NoError(t, yaml.UnmarshalStrict([]byte(shape), &vm.Spec.Template.Spec))
+		type merging kubevirtv1.VirtualMachineInstanceSpec // The spec's own decoder starts from nothing.
+		require.NoError(t, yaml.UnmarshalStrict([]byte(shape), (*merging)(&vm.Spec.Template.Spec)))
 		vms = append(vms, vm)
 	}
 	for _, vm := range vms {

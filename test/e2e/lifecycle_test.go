@@ -80,24 +80,24 @@ func TestOnlyAlwaysStartsAgainAfterAnEviction(t *testing.T) {
 
 func TestAlwaysAndRerunStartAgainAfterAWaitingLauncherIsDeleted(t *testing.T) {
 	r := rig.Use(t)
-	order := rig.Device(ns, "all", "l40s-24q", 4)
-	r.Create(order)
-	r.DeviceIn(ns, "all", v1alpha1.PhaseBound)
-	vms, old := startEach(t, r, rig.Class("l40s-24q", 1)), map[string]types.UID{}
+	orders := []client.Object{rig.Device(ns, "one", "h100", 8), rig.Device(ns, "two", "h100", 8)}
+	r.Create(orders...)
+	r.Free("h100", 0)
+	vms, old := startEach(t, r, rig.Class("h100", 1)), map[string]types.UID{}
 	for _, vm := range vms {
 		pod, vmi := r.Launcher(vm), rig.VMI(ns, vm.Name)
 		r.Until("the VMI to have its pod", vmi, vmi.IsScheduling)
 		old[vm.Name] = vmi.UID
 		r.Delete(pod)
 	}
-	r.Delete(order)
+	r.Delete(orders...)
 	for i, vm := range vms {
 		require.Equal(t, i < 2, kubevirt.StartsAfterEnd(vm, kubevirtv1.Failed))
 		awaitOutcome(r, vm, old[vm.Name], i < 2)
 	}
 	r.Running(vms[0])
 	r.Running(vms[1])
-	r.Free("l40s-24q", 2)
+	r.Free("h100", 14)
 }
 
 func TestARefusedStartIsTriedAgainUnderEveryStrategy(t *testing.T) {

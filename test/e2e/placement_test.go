@@ -11,6 +11,7 @@ import (
 	"k8s.io/utils/ptr"
 	kubevirtv1 "kubevirt.io/api/core/v1"
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/test/internal/rig"
@@ -130,11 +131,13 @@ func TestVMWithAWaitForFirstConsumerVolume(t *testing.T) {
 		t.Spec.Volumes = []kubevirtv1.Volume{{Name: "root", VolumeSource: kubevirtv1.VolumeSource{DataVolume: &kubevirtv1.DataVolumeSource{Name: "root"}}}}
 	})
 	r.Create(vm)
-	first := r.Launcher(vm)
+	first, pods := r.Launcher(vm), corev1.PodList{}
 	r.Until("the temporary pod to finish", first, func() bool { return first.Status.Phase == corev1.PodSucceeded })
 	r.DataVolume(claim, cdiv1.ImportInProgress)
+	r.Gone(first.DeepCopy())
 	r.Settle()
-	assert.Equal(t, first.UID, r.Launcher(vm).UID, "there is no launcher while the disk imports")
+	assert.NoError(t, r.Client.List(t.Context(), &pods, client.InNamespace(ns)))
+	assert.Empty(t, pods.Items, "there is no pod while the disk imports")
 	r.Free("h100", 8)
 
 	r.DataVolume(claim, cdiv1.Succeeded)

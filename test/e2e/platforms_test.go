@@ -39,7 +39,8 @@ func TestUnderHCOTheClassGivesTheHyperConvergedEntry(t *testing.T) {
 			ExternalResourceProvider        bool
 		}
 	}
-	decoder := json.NewDecoder(strings.NewReader(advice[strings.Index(advice, "{"):]))
+	_, entry, _ := strings.Cut(advice, "{")
+	decoder := json.NewDecoder(strings.NewReader("{" + entry))
 	decoder.DisallowUnknownFields()
 	require.NoError(t, decoder.Decode(&hco))
 	require.Len(t, hco.PCIHostDevices, 1)
@@ -60,17 +61,19 @@ func TestAVMKeepsItsGPUsAtApplicationAwareQuotasGate(t *testing.T) {
 	r.RestartBinders("--schedule-grace=1s")
 	quota := r.ApplicationAwareQuota(t, ns)
 	quota.Full.Store(true)
-	vm, late := rig.VM(ns, "first", rig.Class("l40s-24q", 1)), rig.Device("default", "late", "l40s-24q", 4)
+	vm, late := rig.VM(ns, "first", rig.Class("h100", 1)), rig.Device("default", "late", "h100", 8)
+	r.Create(rig.Device("default", "early", "h100", 8))
+	r.DeviceIn("default", "early", v1alpha1.PhaseBound)
 	r.Create(vm)
-	assert.Contains(t, r.Event(vm, "AtQuotaGate"), "the pod has its GPUs on node gpu-3")
+	assert.Contains(t, r.Event(vm, "AtQuotaGate"), "the pod has its GPUs on node gpu-2")
 	waiting := r.Launcher(vm)
 	r.Create(late)
-	assert.Contains(t, r.DeviceSays("default", "late", "NoCapacity"), "3 free in all")
+	assert.Contains(t, r.DeviceSays("default", "late", "NoCapacity"), "7 free in all")
 
 	// A gated pod's owner may still add to its affinity, and must not get to another node by that.
 	widened := waiting.DeepCopy()
 	terms := &widened.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms
-	*terms = append(*terms, hostIn("gpu-4").NodeSelectorTerms...)
+	*terms = append(*terms, hostIn("gpu-1").NodeSelectorTerms...)
 	require.Error(t, r.Tenant(ns).Patch(t.Context(), widened, client.MergeFrom(waiting)))
 
 	quota.Full.Store(false)

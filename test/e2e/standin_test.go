@@ -23,12 +23,16 @@ func TestKubeVirtStandInRefuses(t *testing.T) {
 	vmi := rig.VMI(ns, "plain")
 	r.Create(vmi)
 	r.Running(vmi)
-	for patch, refusal := range map[string]string{
-		`{"spec": {"hostname": "other"}}`:    "only KubeVirt may change a VMI's spec",
-		`{"status": {"phase": "Succeeded"}}`: "only KubeVirt may change a VMI's status",
-	} {
-		assert.ErrorContains(t, tenant.Patch(t.Context(), vmi, client.RawPatch(types.MergePatchType, []byte(patch))), refusal)
+	patch := func(text string) error {
+		return tenant.Patch(t.Context(), vmi, client.RawPatch(types.MergePatchType, []byte(text)))
 	}
+	assert.ErrorContains(t, patch(`{"spec": {"hostname": "other"}}`), "update of VMI object is restricted")
+	// virt-api drops such a change, where a policy can only refuse it.
+	if err := patch(`{"status": {"phase": "Succeeded"}}`); r.KubeVirt == nil {
+		assert.ErrorContains(t, err, "only KubeVirt may change a VMI's status")
+	}
+	r.Get(vmi)
+	assert.Equal(t, kubevirtv1.Running, vmi.Status.Phase)
 
 	// This resource is there, but no plugin gives an address for it.
 	blind := rig.VMI(ns, "blind", rig.HostDevices("devices.kubevirt.io/kvm", 1))

@@ -158,11 +158,11 @@ func TestVMIWithoutAVM(t *testing.T) {
 	r.Must(r.Tenant(ns).Create(t.Context(), vmi))
 	assert.Len(t, rig.Addresses(r.Running(vmi)), 1)
 
-	// The VMI fails with its pod, and stays.
+	// The guest shuts down with its pod, and the VMI stays.
 	r.Delete(r.Launcher(vmi))
 	r.Gone(rig.Device(ns, "bare-gpu-0", "", 0))
 	r.Get(vmi)
-	assert.Equal(t, kubevirtv1.Failed, vmi.Status.Phase)
+	assert.Equal(t, kubevirtv1.Succeeded, vmi.Status.Phase)
 }
 
 func TestRestartedVMGetsANewDevice(t *testing.T) {
@@ -184,7 +184,8 @@ func TestRestartedVMGetsANewDevice(t *testing.T) {
 
 func TestVMWithTheLongestName(t *testing.T) {
 	r := rig.Use(t)
-	vm := rig.VM(ns, strings.Repeat("a.", 126)+"z", rig.Class("h100", 1))
+	// KubeVirt cannot name the pod of a VM with more than 238 characters.
+	vm := rig.VM(ns, strings.Repeat("a.", 118)+"zz", rig.Class("h100", 1))
 	r.Create(vm)
 	assert.Len(t, rig.Addresses(r.Running(vm)), 1)
 }

@@ -161,7 +161,7 @@ func TestForgedVMIMetadataGainsNothing(t *testing.T) {
 	for _, vmi := range []*virtv1.VirtualMachineInstance{
 		asking("no-references", rig.Annotation(references, "[]")),
 		asking("anothers-device", rig.Annotation(references, `[{"device":"real-gpu-0","class":"h100","resourceName":"gpuberth.io/h100","count":2}]`)),
-		asking("anothers-pod", rig.Annotation("gpuberth.io/vmi", string(running.UID)), rig.Label(virtv1.CreatedByLabel, string(running.UID))),
+		asking("anothers-pod", rig.Annotation("gpuberth.io/vmi", string(running.UID))),
 		asking("pinned", rig.Annotation("gpuberth.io/node", "gpu-2"), rig.Annotation("gpuberth.io/pinned-at", "2026-01-01T00:00:00Z")),
 		asking("temporary", rig.Annotation(virtv1.EphemeralProvisioningObject, "true")),
 		impostor,
@@ -170,11 +170,20 @@ func TestForgedVMIMetadataGainsNothing(t *testing.T) {
 		c.waits(vmi, "OverBudget", "2 of class h100", "with 2 in use")
 	}
 
+	// virt-api keeps these labels to itself. The stand-in lets them pass, since the binder must not rely on that.
+	labelled := asking("labelled", rig.Label(virtv1.CreatedByLabel, string(running.UID)), rig.Annotation("gpuberth.io/vmi", string(running.UID)))
 	migration := asking("migration", rig.Label(virtv1.MigrationJobLabel, "6f1c"))
-	c.admitted(tenant, migration)
-	c.Until("its pod to be refused", migration, func() bool {
-		return len(migration.Status.Conditions) > 0 && strings.Contains(migration.Status.Conditions[len(migration.Status.Conditions)-1].Message, "cannot migrate")
-	})
+	if c.KubeVirt != nil {
+		assert.ErrorContains(t, tenant.Create(t.Context(), labelled), "reserved kubevirt.io/ labels")
+		assert.ErrorContains(t, tenant.Create(t.Context(), migration), "reserved kubevirt.io/ labels")
+	} else {
+		c.admitted(tenant, labelled)
+		c.waits(labelled, "OverBudget", "2 of class h100", "with 2 in use")
+		c.admitted(tenant, migration)
+		c.Until("its pod to be refused", migration, func() bool {
+			return len(migration.Status.Conditions) > 0 && strings.Contains(migration.Status.Conditions[len(migration.Status.Conditions)-1].Message, "cannot migrate")
+		})
+	}
 
 	c.undisturbed(running)
 	assert.EqualValues(t, 2, history.peak(acme))

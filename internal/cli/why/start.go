@@ -66,9 +66,7 @@ func (q *inquiry) vmi(ctx context.Context, vmi *virtv1.VirtualMachineInstance) e
 	case pod == nil:
 		return q.withoutPod(ctx, vmi, s)
 	case vmi.IsUnprocessed() && pod.Status.Phase == corev1.PodSucceeded:
-		q.fine(Starting, "its temporary pod has chosen node %s, and KubeVirt makes its launcher once its disks are ready; "+
-			"it keeps its GPUs meanwhile", pod.Spec.NodeName)
-		q.Next = append(q.Next, "To see how far the disks are: kubectl get datavolumes -n "+q.Namespace)
+		q.importing(pod.Spec.NodeName)
 	default:
 		if err := q.withPod(ctx, pod, s); err != nil {
 			return err
@@ -78,6 +76,12 @@ func (q *inquiry) vmi(ctx context.Context, vmi *virtv1.VirtualMachineInstance) e
 		}
 	}
 	return nil
+}
+
+func (q *inquiry) importing(nodeName string) {
+	q.fine(Starting, "its temporary pod has chosen node %s, and KubeVirt makes its launcher once its disks are ready; "+
+		"it keeps its GPUs meanwhile", nodeName)
+	q.Next = append(q.Next, "To see how far the disks are: kubectl get datavolumes -n "+q.Namespace)
 }
 
 // failed prefers the binder's word on a pod that kubelet could not align, since that has the way out. The pod may be nil.
@@ -136,6 +140,13 @@ func (q *inquiry) withoutPod(ctx context.Context, vmi *virtv1.VirtualMachineInst
 		q.note("this is why KubeVirt first failed to create the VM's pod, and the cause may have changed since")
 		q.retry(vmiKind, vmi.Name)
 		return nil
+	}
+	// KubeVirt deletes the temporary pod when the import begins.
+	for _, d := range slices.Concat(s.templates, s.named) {
+		if user := d.Status.AttachedTo; user != nil && user.UID == vmi.UID {
+			q.importing(d.Status.NodeName)
+			return nil
+		}
 	}
 	q.fine(Starting, "KubeVirt has not created its pod yet, so it has not asked for GPUs")
 	q.Next = append(q.Next, "If this lasts, check that its volumes are ready.")

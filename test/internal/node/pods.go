@@ -101,8 +101,7 @@ func (n *Node) terminated(pod *corev1.Pod) bool {
 
 // exitsAtOnce knows one command, which KubeVirt's temporary pod runs. All others run for ever.
 func exitsAtOnce(pod *corev1.Pod) bool {
-	command := pod.Spec.Containers[0].Command
-	return len(command) > 0 && command[0] == "echo" && pod.Spec.RestartPolicy != corev1.RestartPolicyAlways
+	return slices.Contains(pod.Spec.Containers[0].Command, "bound PVCs") && pod.Spec.RestartPolicy != corev1.RestartPolicyAlways
 }
 
 func finished(phase corev1.PodPhase) bool {

@@ -41,8 +41,8 @@ func (r *Test) ApplicationAwareQuota(t testing.TB, namespace string) *Quota {
 		if err := json.Unmarshal(req.Object.Raw, &pod); err != nil {
 			return admission.Errored(http.StatusBadRequest, err)
 		}
-		gates := append(pod.Spec.SchedulingGates, corev1.PodSchedulingGate{Name: quotaGate})
-		return admission.Patched("", jsonpatch.NewOperation("add", "/spec/schedulingGates", gates))
+		pod.Spec.SchedulingGates = append(pod.Spec.SchedulingGates, corev1.PodSchedulingGate{Name: quotaGate})
+		return admission.Patched("", jsonpatch.NewOperation("add", "/spec/schedulingGates", pod.Spec.SchedulingGates))
 	})})
 	config := &admissionv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: "aaq"}, Webhooks: []admissionv1.MutatingWebhook{{
 		Name: "gater.aaq.example.com", AdmissionReviewVersions: []string{"v1"}, SideEffects: ptr.To(admissionv1.SideEffectClassNone),

@@ -99,6 +99,7 @@ func (h *nodeHandler) advance(ctx context.Context, vmi *kubevirtv1.VirtualMachin
 		}
 		metav1.SetMetaDataAnnotation(&vmi.ObjectMeta, AddressesAnnotation, strings.Join(addresses, ","))
 		setPhase(vmi, kubevirtv1.Running)
+		vmi.Status.SelinuxContext = "none" // Without one, virt-controller makes no target for a migration.
 		return h.noteMigratable(ctx, vmi)
 	}
 	return nil

@@ -70,7 +70,7 @@ func launcher(vmi *kubevirtv1.VirtualMachineInstance, temporary bool, image stri
 	}
 	if temporary {
 		pod.Annotations[kubevirtv1.EphemeralProvisioningObject] = "true"
-		container.Command = []string{"echo", "bound PVCs"}
+		container.Command = []string{"/bin/sh", "-c", "echo", "bound PVCs"}
 	}
 	pod.Spec.Containers = []corev1.Container{container}
 	return pod
@@ -81,7 +81,7 @@ func podMeta(vmi *kubevirtv1.VirtualMachineInstance) metav1.ObjectMeta {
 	host, _, _ := strings.Cut(vmi.Name, ".")
 	host = strings.TrimRight(host[:min(len(host), validation.DNS1123LabelMaxLength)], "-")
 	return metav1.ObjectMeta{
-		Namespace: vmi.Namespace, GenerateName: "virt-launcher-" + host + "-",
+		Namespace: vmi.Namespace, GenerateName: "virt-launcher-" + vmi.Name + "-",
 		Labels: labels.Merge(vmi.Labels, labels.Set{
 			kubevirtv1.AppLabel: "virt-launcher", kubevirtv1.CreatedByLabel: string(vmi.UID), "vm.kubevirt.io/name": host,
 		}),

@@ -91,10 +91,10 @@ func (c *vmiController) syncPods(ctx context.Context, vmi *kubevirtv1.VirtualMac
 		return nil
 	}
 	awaitsConsumer, importing, err := c.disks(ctx, vmi)
-	if err != nil || importing {
+	if err != nil {
 		return err
 	}
-	if len(pods) > 0 {
+	if len(pods) > 0 || importing {
 		return c.deletePods(ctx, pods, func(pod *corev1.Pod) bool {
 			return temporary(pod) && !awaitsConsumer && pod.Status.Phase != corev1.PodPending
 		})
@@ -142,7 +142,7 @@ func (c *vmiController) disks(ctx context.Context, vmi *kubevirtv1.VirtualMachin
 		switch err := c.Get(ctx, key, &data); {
 		case err != nil:
 			return false, false, err
-		case data.Status.Phase == cdiv1.WaitForFirstConsumer && claim.Status.Phase != corev1.ClaimBound:
+		case data.Status.Phase == cdiv1.WaitForFirstConsumer:
 			awaitsConsumer = true
 		case data.Status.Phase != cdiv1.Succeeded:
 			importing = true

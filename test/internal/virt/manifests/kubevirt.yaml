@@ -89,7 +89,7 @@ spec:
         gpu.virtualGPUOptions.display.?ramFB.?enabled.orValue(true)).size() < 2
   - message: a VirtualMachine needs exactly one of running and runStrategy
     expression: variables.vmi || has(object.spec.running) != has(object.spec.runStrategy)
-  - message: only KubeVirt may change a VMI's spec
+  - message: update of VMI object is restricted
     expression: "!variables.outsiderUpdatesVMI || object.spec == oldObject.spec"
   - message: only KubeVirt may change a VMI's status
     expression: "!variables.outsiderUpdatesVMI || object.?status == oldObject.?status"
