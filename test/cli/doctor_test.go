@@ -129,7 +129,7 @@ func TestDoctorFindsFaultsOfHostsAndClasses(t *testing.T) {
 	}
 	said := r.operator.finds(append(lasting, "Error HostDriver gpunode/mixed", "Warning RawUse gpuclass/a100")...)
 	for _, words := range []string{
-		"has no IOMMU group => enable VT-d or AMD-Vi", "is on the host's driver nvidia => ", "driverctl set-override 0000:17:00.0 vfio-pci",
+		"has no IOMMU group => enable VT-d, AMD-Vi or, on arm64, the SMMU", "is on the host's driver nvidia => ", "driverctl set-override 0000:17:00.0 vfio-pci",
 		"another device plugin serves amd.com/gpu on this node => stop it", "a unit of mode Passthrough that is 10de:2333; the nodes have 1002:74a1, ",
 		"asks for nvidia.com/A100 gets round the budgets of tenant-acme, ", "such pods now have 1 in namespace tenant-acme-dev",
 		"kubelet offers 0 of gpuberth.io/l40s-24q, where the agent last reported 4",

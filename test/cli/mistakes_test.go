@@ -17,7 +17,7 @@ func TestWhyGivesTheCommandThatMakesAnEditOfAWaitingVMCount(t *testing.T) {
 	tenant := r.as("edit", acme)
 	greedy, misspelt := rig.VM(acme, "greedy", rig.Class("h100", 9)), rig.VM(acme, "misspelt", rig.Class("h100", 1))
 	misspelt.Spec.Template.Spec.Domain.Devices.GPUs[0].DeviceName = "gpubert.io/h100"
-	misspelt.Spec.RunStrategy = new(virtv1.RunStrategyRerunOnFailure)
+	greedy.Spec.RunStrategy, misspelt.Spec.RunStrategy = new(virtv1.RunStrategyOnce), new(virtv1.RunStrategyRerunOnFailure)
 	r.Create(greedy, misspelt)
 	tenant.sees("why vm/misspelt", "is Waiting: NotScheduled\n", "a class's is gpuberth.io/CLASS", "start it afresh: virtctl restart misspelt -n tenant-acme\n")
 

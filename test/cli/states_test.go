@@ -50,6 +50,8 @@ vm/holder in tenant-acme-dev is Stopped
 
   DEVICE        CLASS  COUNT  PHASE  NODE   VMI
   holder-gpu-0  h100   2      Bound  gpu-1  -
+
+To start it: virtctl start holder -n tenant-acme-dev
 `)
 	tenant.sees("why gpudevice/holder-gpu-0", "is Bound\n  it is held on node gpu-1")
 	tenant.sees("why vm/plain", "is Stopped\n", "names no GPU class or device")

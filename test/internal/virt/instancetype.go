@@ -27,13 +27,17 @@ func (c *vmController) storeInstancetype(ctx context.Context, vm *kubevirtv1.Vir
 		return err
 	}
 	kind.SetGroupVersionKind(instancetypev1.SchemeGroupVersion.WithKind("VirtualMachineClusterInstancetype"))
+	stored, err := json.Marshal(kind)
+	if err != nil {
+		return err
+	}
 	revision := &appsv1.ControllerRevision{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: vm.Namespace, Name: fmt.Sprintf("%s-%s-v1beta1-%s-%d", vm.Name, kind.Name, kind.UID, kind.Generation),
 			Labels:          map[string]string{"instancetype.kubevirt.io/object-name": kind.Name},
 			OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(vm, kubevirtv1.VirtualMachineGroupVersionKind)},
 		},
-		Data: runtime.RawExtension{Object: &kind},
+		Data: runtime.RawExtension{Raw: stored},
 	}
 	vm.Status.InstancetypeRef = &kubevirtv1.InstancetypeStatusRef{
 		Name: kind.Name, Kind: "virtualmachineclusterinstancetype", ControllerRevisionRef: &kubevirtv1.ControllerRevisionRef{Name: revision.Name},
