@@ -28,7 +28,15 @@ func TestADrainFollowsTheStrategies(t *testing.T) {
 		input: lines{cluster, migrating, runningOnN1("default", "Always", "", one),
 			runningOnN1("none", "Always", "evictionStrategy: None", one), runningOnN1("web", "Always", "")},
 		want:   lines{"a/default-gpu-0 Attached n1 NodeCordoned", "a/none-gpu-0 Attached n2", "h100 7/7", "evict a/none", "block a/default"},
-		stderr: lines{"block the drain until someone stops them: a/default", "KubeVirt migrates these VMIs, which have no class's GPUs, to nodes of kube-scheduler's choice: a/web"},
+		stderr: lines{"block the drain until someone stops them: a/default", "KubeVirt migrates these VMIs, which have no class's GPUs, if kube-scheduler finds them room: a/web"},
+	}, scenario{
+		name: "a migration needs another node", args: drain,
+		input: lines{cluster, migrating, runningOnN1("tied", "Always", "nodeSelector: {kubernetes.io/hostname: n1}")},
+		want:  lines{"h100 8/8", "block a/tied"}, stderr: lines{"block the drain until someone stops them: a/tied"},
+	}, scenario{
+		name: "a halted VM stays down", args: drain,
+		input: lines{cluster, runningOnN1("v", "Halted", "", one)},
+		want:  lines{"h100 8/8", "evict a/v"}, stderr: lines{"after a drain: a/v (Halted)"},
 	}, scenario{
 		name: "a hand-written VMI has its VM's strategy", args: drain,
 		input: lines{cluster, machine("a/v", "Always", guest("evictionStrategy: LiveMigrate", one)), instance("a/v", guest("", one), "nodeName: n1")},
@@ -58,6 +66,11 @@ func TestKubeVirtsLabelsArePresumedOnlyIfNoNodeHasThem(t *testing.T) {
 	play(t,
 		scenario{name: "one node has it", input: lines{h100, epyc, node("xeon", 2), nested}, want: lines{"a/v-gpu-0 Attached epyc", "h100 5/3"}},
 		scenario{name: "none has", input: lines{h100, node("epyc", 4), node("xeon", 2), nested}, want: lines{"a/v-gpu-0 Attached xeon", "h100 5/4"}},
+		scenario{
+			name: "none has, and another VM forbids it", want: lines{"a/v-gpu-0 Attached xeon", "a/w-gpu-0 Attached xeon", "h100 0/0"},
+			input: lines{h100, node("xeon", 2), nested,
+				machine("a/w", "Always", `{domain: {cpu: {features: [{name: svm, policy: forbid}]}, devices: {gpus: [{name: a, deviceName: `+one+`}]}}}`)},
+		},
 		scenario{name: "a hold, and one node has it", input: lines{h100, epyc, node("xeon", 2), held}, args: lines{"--drain", "old"}, want: lines{"a/v-gpu-0 Bound epyc", "h100 5/3"}},
 		scenario{name: "a hold, and none has", input: lines{h100, node("xeon", 2), held}, args: lines{"--drain", "old"}, want: lines{"a/v-gpu-0 Bound xeon", "h100 1/1"}},
 	)

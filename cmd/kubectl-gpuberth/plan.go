@@ -60,7 +60,7 @@ flags default to those in its Deployment.`,
 	flags := command.Flags()
 	flags.StringArrayVarP(&f.files, "filename", "f", nil, "a YAML or JSON `file`, a directory of them, or - for standard input; repeatable; without it the live cluster is read")
 	flags.StringVar(&f.at, "at", "", "the `time` at which the plan is made: RFC 3339, or a duration from now such as +10m (default now)")
-	flags.StringArrayVar(&f.Drain, "drain", nil, "cordon this `node` and restart its VMs; repeatable")
+	flags.StringArrayVar(&f.Drain, "drain", nil, "cordon this `node` and evict its VMs; repeatable")
 	f.output = addOutput(command, table)
 	flags.BoolVarP(&f.everywhere, "all-namespaces", "A", false, "show every namespace, as is the default")
 	flags.AddFlagSet(modelflags.For(&f.Options.Options))

@@ -123,6 +123,7 @@ func TestBadInputNamesTheFileTheObjectAndTheCause(t *testing.T) {
 		{pod("a/x", one+": 0.5", ""), "asks for 500m of gpuberth.io/h100"},
 		{pod("a/x", one+`: "1e30"`, ""), "of gpuberth.io/h100"},
 		{machine("a/x", "always", guest("")), `spec.runStrategy: Unsupported value: "always"`},
+		{machine("a/x", "Always", guest("evictionStrategy: Livemigrate")), `spec.template.spec.evictionStrategy: Unsupported value: "Livemigrate"`},
 		{machine("a/x", "Always", guest(""), "  running: true"), "both set"},
 		{documents(device("x", 1), device("default/x", 2)), "given twice, first in "},
 		{documents(machine("a/w, uid: u", "Halted", guest("")), machine("a/x, uid: u", "Halted", guest(""))), "metadata.uid is also that of"},

@@ -155,13 +155,17 @@ func (p *planner) completeNode(node *corev1.Node) {
 	node.Labels = labels.Merge(labels.Set{corev1.LabelHostname: node.Name, corev1.LabelOSStable: "linux", corev1.LabelArchStable: "amd64"}, node.Labels)
 }
 
+// presumes reports whether a label is KubeVirt's, and no node has it. Otherwise the input says which nodes do.
+func (p *planner) presumes(label string) bool {
+	return kubevirt.OwnsLabel(label) && !p.platform.known.Has(label)
+}
+
 // completeForStarts keeps what files leave unsaid about nodes and volumes out of the way of the pods at the gate.
-// A label of KubeVirt's is presumed only if no node has it: otherwise the input says which nodes do.
 func (p *planner) completeForStarts() {
 	presumed, requested := map[string]string{}, sets.New(corev1.ResourcePods)
 	presume := func(selector map[string]string) {
 		for label, value := range selector {
-			if kubevirt.OwnsLabel(label) && !p.platform.known.Has(label) {
+			if p.presumes(label) {
 				supply(&presumed, label, value)
 			}
 		}
@@ -180,6 +184,9 @@ func (p *planner) completeForStarts() {
 			}
 		}
 	}
+	for _, pod := range p.gatedPods() {
+		overlook(pod, presumed)
+	}
 	plenty := resource.MustParse("1Ei")
 	for _, node := range list[*corev1.Node](p.Input) {
 		if !p.handWritten(node) {
@@ -190,6 +197,22 @@ func (p *planner) completeForStarts() {
 		}
 		for name := range requested {
 			supply(&node.Status.Allocatable, name, plenty)
+		}
+	}
+}
+
+// overlook keeps a label that is presumed for one pod from turning away another, which forbids it.
+func overlook(pod *corev1.Pod, presumed map[string]string) {
+	affinity := pod.Spec.Affinity
+	if affinity == nil || affinity.NodeAffinity == nil || affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
+		return
+	}
+	for _, term := range affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms {
+		for i, rule := range term.MatchExpressions {
+			if _, found := presumed[rule.Key]; found && rule.Operator == corev1.NodeSelectorOpDoesNotExist {
+				// A term with no rule would match no node.
+				term.MatchExpressions[i] = corev1.NodeSelectorRequirement{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpExists}
+			}
 		}
 	}
 }

@@ -3,10 +3,12 @@ package plan
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/gpuberth/gpuberth/internal/kubevirt"
@@ -30,8 +32,16 @@ func (p *planner) drain() sets.Set[key] {
 		machine := get[*vm](p.Input, instance.Namespace, instance.Name)
 		switch effect, strategy := p.onDrain(instance, machine); effect {
 		case kubevirt.DrainBlocked:
-			p.block(instance, node, strategy)
+			cause := "it cannot migrate"
+			if strategy == virtv1.EvictionStrategyExternal {
+				cause = "leaves it to another program"
+			}
+			p.block(instance, node, strategy, cause)
 		case kubevirt.DrainMigrates:
+			if !p.hasTarget(instance) {
+				p.block(instance, node, strategy, "no schedulable node matches its selector and affinity")
+				continue
+			}
 			p.endPods(instance)
 			p.gaps.migrated = append(p.gaps.migrated, keyOf(instance).String())
 		case kubevirt.DrainStops:
@@ -61,11 +71,18 @@ func (p *planner) onDrain(instance *vmi, machine *vm) (kubevirt.DrainEffect, vir
 	return kubevirt.OnDrain(instance, kv, pinned), kubevirt.EvictionStrategy(&instance.Spec, kv)
 }
 
-func (p *planner) block(instance *vmi, node string, strategy virtv1.EvictionStrategy) {
-	cause := "it cannot migrate"
-	if strategy == virtv1.EvictionStrategyExternal {
-		cause = "leaves it to another program"
-	}
+// hasTarget reports whether a VMI's own rules leave it a node to migrate to. Whether that has room is kube-scheduler's to say.
+func (p *planner) hasTarget(instance *vmi) bool {
+	selector := maps.Clone(instance.Spec.NodeSelector)
+	maps.DeleteFunc(selector, func(label, _ string) bool { return p.presumes(label) })
+	rules := nodeaffinity.NewRequiredNodeAffinity(selector, instance.Spec.Affinity)
+	return slices.ContainsFunc(list[*corev1.Node](p.Input), func(node *corev1.Node) bool {
+		matches, _ := rules.Match(node) // A rule that cannot be read matches no node.
+		return matches && !node.Spec.Unschedulable
+	})
+}
+
+func (p *planner) block(instance *vmi, node string, strategy virtv1.EvictionStrategy, cause string) {
 	p.gaps.blockers = append(p.gaps.blockers, keyOf(instance).String())
 	p.outcome.Blockers = append(p.outcome.Blockers, Blocker{Namespace: instance.Namespace, Name: instance.Name, Message: fmt.Sprintf(
 		"it blocks the drain of node %s until someone stops it: under evictionStrategy %s KubeVirt refuses the eviction, and %s; "+
@@ -77,9 +94,10 @@ func (p *planner) evict(instance *vmi, machine *vm) bool {
 	p.end(instance)
 	p.outcome.Evictions = append(p.outcome.Evictions, Eviction{Namespace: instance.Namespace, Name: instance.Name})
 	switch {
-	case machine == nil || machine.Spec.Template == nil || kubevirt.Halted(machine):
+	case machine == nil || machine.Spec.Template == nil:
 		p.gaps.notRestarted = append(p.gaps.notRestarted, keyOf(instance).String())
 		return false
+	case kubevirt.Halted(machine):
 	case kubevirt.StartsAfterEviction(machine),
 		instance.DeletionTimestamp != nil && (kubevirt.StartsAfterDeletion(machine) || kubevirt.StartRequested(machine)),
 		instance.DeletionTimestamp == nil && beforeGuest(instance) && kubevirt.StartsAfterEnd(machine, virtv1.Failed):

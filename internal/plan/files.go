@@ -256,9 +256,25 @@ func check(obj model.Object) error {
 			return field.NotSupported(field.NewPath("spec", "runStrategy"), string(strategy), strategies)
 		case obj.Spec.Template == nil && kubevirt.ShouldStart(obj):
 			return field.Required(field.NewPath("spec", "template"), "")
+		case obj.Spec.Template != nil:
+			return checkEviction(obj.Spec.Template.Spec.EvictionStrategy, "template", "spec")
 		}
+	case *vmi:
+		return checkEviction(obj.Spec.EvictionStrategy)
+	case *virtv1.KubeVirt:
+		return checkEviction(obj.Spec.Configuration.EvictionStrategy, "configuration")
 	}
 	return nil
+}
+
+func checkEviction(strategy *virtv1.EvictionStrategy, belowSpec ...string) error {
+	strategies := []virtv1.EvictionStrategy{
+		virtv1.EvictionStrategyExternal, virtv1.EvictionStrategyLiveMigrate, virtv1.EvictionStrategyLiveMigrateIfPossible, virtv1.EvictionStrategyNone,
+	}
+	if strategy == nil || *strategy == "" || slices.Contains(strategies, *strategy) {
+		return nil
+	}
+	return field.NotSupported(field.NewPath("spec", belowSpec...).Child("evictionStrategy"), string(*strategy), strategies)
 }
 
 func checkAmounts(pod *corev1.Pod) error {

@@ -35,7 +35,7 @@ func (p *planner) noteGaps() {
 		{"the preferences of these VMs are not in the input, so they are left out", p.gaps.preferences},
 		{"these VMs stay down, since only runStrategy Always starts again after a drain", p.gaps.downAfterDrain},
 		{"these VMs stay down, since only runStrategy Always and Once start again after the binder has stopped them", p.gaps.downAfterReclaim},
-		{"KubeVirt migrates these VMIs, which have no class's GPUs, to nodes of kube-scheduler's choice", p.gaps.migrated},
+		{"KubeVirt migrates these VMIs, which have no class's GPUs, if kube-scheduler finds them room", p.gaps.migrated},
 		{"these VMIs block the drain until someone stops them", p.gaps.blockers},
 		{"these evicted VMIs have no VM in the input that would start them again", p.gaps.notRestarted},
 		{"these budgets limit or grant a class that is not in the input, to no effect", p.gaps.unknownClasses},

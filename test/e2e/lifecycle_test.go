@@ -153,6 +153,17 @@ func TestMigrationOfAClassesVGPUIsRefusedAtOnce(t *testing.T) {
 		"NotMigratable: a VM with GPUs of class t4-4q cannot migrate; stop it and start it again")
 }
 
+func TestADrainStopsAVGPUThatWouldMigrateIfPossible(t *testing.T) {
+	r := rig.Use(t)
+	kv := rig.KubeVirt()
+	r.Edit(kv, func() { kv.Spec.Configuration.EvictionStrategy = new(kubevirtv1.EvictionStrategyLiveMigrateIfPossible) })
+	vm := migratableVM(r)
+	old := r.Running(vm)
+	assert.Equal(t, new(kubevirtv1.EvictionStrategyNone), old.Spec.EvictionStrategy)
+	r.Must(evict(t.Context(), r, r.Launcher(vm)))
+	awaitOutcome(r, vm, old.UID, true)
+}
+
 // migratableVM runs a VM that KubeVirt takes for migratable.
 func migratableVM(r *rig.Test) *kubevirtv1.VirtualMachine {
 	kv := permitOnlySomeoneElses(r)
