@@ -81,7 +81,9 @@ func TestAPersistentTPMsClaimChoosesTheNode(t *testing.T) {
 	r := rig.Use(t)
 	r.Delete(localDisk(r, "state", "gpu-2", storagev1.VolumeBindingWaitForFirstConsumer))
 	class, kv := &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "state"}}, rig.KubeVirt()
-	r.Edit(class, func() { metav1.SetMetaDataAnnotation(&class.ObjectMeta, "storageclass.kubernetes.io/is-default-class", "true") })
+	r.Edit(class, func() {
+		metav1.SetMetaDataAnnotation(&class.ObjectMeta, "storageclass.kubernetes.io/is-default-class", "true")
+	})
 	r.Get(kv)
 	r.Settle()
 	vm := rig.VM(ns, "windows", rig.Class("h100", 1), func(t *rig.Template) {
