@@ -70,6 +70,10 @@ archive() {
 	local platform=$1 stage=$work/$1 programs=(./cmd/kubectl-gpuberth) cc
 	cc=$(compiler "$platform") || true
 	local -x GOOS=${1%/*} GOARCH=${1#*/}
+	if [[ $platform != "$native" && $cc ]]; then
+		# With Go's own resolver, the builds with and without cgo share their compiled libraries.
+		local BUILD_TAGS=$BUILD_TAGS,netgo,osusergo
+	fi
 	echo "Building for $platform; the first time takes minutes"
 	CGO_ENABLED=0 build "$stage" "${programs[@]}"
 	if [[ $cc ]]; then
