@@ -175,7 +175,8 @@ func (p *planner) completeForStarts() {
 			presume(template.Spec.NodeSelector) // Its idle holds go only where it could start.
 		}
 	}
-	for _, pod := range p.gatedPods() {
+	gated := p.gatedPods()
+	for _, pod := range gated {
 		p.skipUnplacedClaims(pod)
 		presume(pod.Spec.NodeSelector)
 		for name := range requestsOf(pod) {
@@ -184,7 +185,7 @@ func (p *planner) completeForStarts() {
 			}
 		}
 	}
-	for _, pod := range p.gatedPods() {
+	for _, pod := range gated {
 		overlook(pod, presumed)
 	}
 	plenty := resource.MustParse("1Ei")
