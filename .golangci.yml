@@ -96,6 +96,9 @@ linters:
             - pkg: sync
         kubevirt:
           files: ['**/internal/kubevirt/*.go', '!$test']
+          list-mode: lax
+          allow:
+            - github.com/gpuberth/gpuberth/internal/quantity
           deny:
             - pkg: github.com/gpuberth/gpuberth/
             - pkg: k8s.io/client-go
@@ -114,6 +117,7 @@ linters:
           allow:
             - github.com/gpuberth/gpuberth/agent/
             - github.com/gpuberth/gpuberth/api/
+            - github.com/gpuberth/gpuberth/internal/quantity
             - github.com/gpuberth/gpuberth/internal/version
             - github.com/gpuberth/gpuberth/naming
             - github.com/gpuberth/gpuberth/plugin
@@ -128,6 +132,7 @@ linters:
             - github.com/gpuberth/gpuberth/deploy
             - github.com/gpuberth/gpuberth/internal/kubevirt
             - github.com/gpuberth/gpuberth/internal/message
+            - github.com/gpuberth/gpuberth/internal/quantity
             - github.com/gpuberth/gpuberth/model
             - github.com/gpuberth/gpuberth/naming
           deny:

@@ -22,7 +22,7 @@ type cardUse struct {
 	units    []*inventory.Unit
 	handover *handover.Handover
 	devices  []*v1alpha1.GPUDevice
-	report   nvml.Report
+	fromNVML nvmlUse
 	synced   bool
 	// listedProcesses is true once this reconcile has read the host's processes.
 	listedProcesses bool
@@ -32,15 +32,18 @@ func (n *cardUse) Save() error { return n.state.Save() }
 
 func (n *cardUse) Use(card string, fresh bool) layout.Use {
 	use := layout.Use{
-		KubeletErr:   n.handover.ViewErr,
-		HoldsUnknown: !n.synced,
-		Processes:    func() map[string][]sysfs.Process { return n.hostProcesses(fresh) },
-		Classes:      n.needs(card, n.layouts.Withdrawn).given(n.devices),
+		KubeletErr:      n.handover.ViewErr,
+		HoldsUnknown:    !n.synced,
+		DriverUpgrade:   n.state.DriverUpgrade,
+		NVMLClosedWhile: n.fromNVML.closedWhile,
+		Processes:       func() map[string][]sysfs.Process { return n.hostProcesses(fresh) },
+		Classes:         n.needs(card, n.layouts.Withdrawn).given(n.devices),
 	}
 	for _, u := range n.unitsOf(card) {
 		use.Cordoned = use.Cordoned || inventory.ContainsFold(n.state.Cordoned, u.ID)
-		if _, described := n.report.Cards[u.ID]; u.ID == card && u.Driver == sysfs.NVIDIA && !n.layouts.Withdrawn(card) {
-			use.Undescribed = !described && n.report.Err == nil && n.state.Faults[card].What == ""
+		if _, described := n.fromNVML.Cards[u.ID]; u.OnNVIDIA() && !described && !n.layouts.Withdrawn(card) {
+			// An open NVML is about to tell. A closed one may stay so for weeks, and is waited for only if the answer matters.
+			use.Undescribed = n.fromNVML.Err == nil && n.state.Faults[card].What == "" || use.NVMLClosedWhile != "" && n.handover.HasUnknownUUIDs()
 		}
 		for _, had := range n.handover.Uses(u) {
 			use.Pods = append(use.Pods, handover.PodName(had.Pod))
@@ -69,8 +72,12 @@ func (n *cardUse) hostProcesses(fresh bool) map[string][]sysfs.Process {
 	return l.processes
 }
 
-func (n *cardUse) Released(card string) bool {
-	return !n.nvml.Holds(card) && !slices.ContainsFunc(n.unitsOf(card), func(u *inventory.Unit) bool { return len(n.handover.ListedAs(u)) > 0 })
+func (n *cardUse) Released(card string, besideVFIO bool) bool {
+	return !slices.ContainsFunc(n.unitsOf(card), func(u *inventory.Unit) bool {
+		// kubelet's list is known by group, and a group has at most one healthy unit.
+		anotherCards := slices.ContainsFunc(n.units, func(other *inventory.Unit) bool { return other.Healthy && slices.Contains(u.Companions, other.ID) })
+		return sysfs.IsNVIDIA(u.PCIID) && n.nvml.Open() || len(n.handover.ListedAs(u)) > 0 && (!besideVFIO || !anotherCards)
+	})
 }
 
 // Confirm waits until the binder has seen the node without the card, and then lists the devices again.

@@ -104,7 +104,7 @@ func (a *agent) keepLayouts(ctx context.Context, node *cardUse) (cards []v1alpha
 			return a.shown.Cards, true
 		}
 	}
-	learnTypes(l.Memory.Catalogs, node.units, node.report)
+	learnTypes(l.Memory.Catalogs, node.units, node.fromNVML.Report)
 	cards, soon = l.Advance(ctx, layout.Targets(a.state.Layouts, l.cards), node)
 	// sysfs stops listing the types' names once a card is full.
 	for pciID, catalog := range l.Memory.Catalogs {

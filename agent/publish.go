@@ -9,9 +9,12 @@ import (
 )
 
 // show logs the units whose class or reason has changed. With publish, it also has the GPUNode written.
-func (a *agent) show(units []*inventory.Unit, cards []v1alpha1.Card, publish bool) {
+func (a *agent) show(units []*inventory.Unit, cards []v1alpha1.Card, faultsNotFollowed string, publish bool) {
 	status := inventory.Status(units)
-	status.Cards = cards
+	status.Cards, status.FaultsNotFollowed = cards, faultsNotFollowed
+	if faultsNotFollowed != "" && faultsNotFollowed != a.shown.FaultsNotFollowed {
+		a.log.Info("Not following faults", "message", faultsNotFollowed)
+	}
 	for _, card := range cards {
 		if card.State != v1alpha1.CardChanging && !slices.Contains(a.shown.Cards, card) {
 			a.log.Info("Card is "+strings.ToLower(string(card.State)), "card", card.Address, "wanted", card.Wanted, "reason", card.Reason, "message", card.Message)

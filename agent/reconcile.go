@@ -12,6 +12,7 @@ import (
 	"github.com/gpuberth/gpuberth/agent/internal/probes"
 	"github.com/gpuberth/gpuberth/agent/internal/sysfs"
 	"github.com/gpuberth/gpuberth/agent/internal/trigger"
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
 )
 
 // reconcile builds the whole inventory anew and tells kubelet and the API server what has
@@ -22,16 +23,14 @@ func (a *agent) reconcile(ctx context.Context, work trigger.Work) (waiting bool)
 	if synced {
 		a.state.Classes, a.state.Cordoned = classify.On(facts.Classes, facts.Labels), facts.Cordoned
 		a.state.Layouts = layoutsOn(facts.Layouts, having(facts.Labels))
+		a.state.DriverUpgrade = upgradesDriver(facts.Labels)
 	}
 
 	// 2. What the host has.
 	units := a.scan(work)
-	request := inventory.NVMLRequest(units, func(card string) bool {
-		return inventory.ContainsFold(a.state.Cordoned, card) || a.layouts.withdrawn(card)
-	})
-	report := a.nvml.Sync(request)
-	inventory.Describe(units, report, a.state.VGPUTypes)
-	a.state.Faults.Record(report.Faults, a.state.Cordoned)
+	fromNVML := a.syncNVML(units)
+	inventory.Describe(units, fromNVML.Report, a.state.VGPUTypes)
+	a.state.Faults.Record(fromNVML.Faults, a.state.Cordoned)
 	a.state.Faults.Withhold(units)
 	inventory.Cordon(units, a.state.Cordoned)
 	a.layouts.withhold(units)
@@ -48,10 +47,11 @@ func (a *agent) reconcile(ctx context.Context, work trigger.Work) (waiting bool)
 	now := time.Now()
 	h := handover.Handover{
 		View: view, ViewErr: err, InUse: slices.Concat(view.Uses, a.offers.Pending(view, now)),
-		Offers: a.offers.ByResource(), Aliases: a.state.Aliases, Counters: a.state.Counters,
+		Claimed: a.claims.Resolve(view.Uses, units), Offers: a.offers.ByResource(), Aliases: a.state.Aliases, Counters: a.state.Counters,
 	}
 	lists := h.Settle(units)
 	a.state.Uses, a.state.Informed = h.UsesOfUnits(), a.kubelet.Informed()
+	a.checkReleased(units, &h)
 
 	// 5. The state is stored before kubelet hears of it, so that a crash cannot lose an alias.
 	a.logOnce("Cannot save the state", a.state.Save())
@@ -59,12 +59,30 @@ func (a *agent) reconcile(ctx context.Context, work trigger.Work) (waiting bool)
 	missing := err == nil && a.offers.CheckView(view, units, now)
 
 	// 6. Layouts come after kubelet: a card may change only once kubelet can no longer give it out.
-	cards, changing := a.keepLayouts(ctx, &cardUse{agent: a, units: units, handover: &h, devices: facts.Devices, report: report, synced: synced})
+	cards, changing := a.keepLayouts(ctx, &cardUse{agent: a, units: units, handover: &h, devices: facts.Devices, fromNVML: fromNVML, synced: synced})
 
 	// 7. The GPUNode is written only from classes that are current.
-	a.show(units, cards, synced)
-	a.probes.Record(probes.Outcome{KubeletErr: err, NeedsNVML: len(request.Describe) > 0, NVMLErr: report.Err}, units, a.offers.ByResource())
+	a.show(units, cards, fromNVML.faultsNotFollowed, synced)
+	a.probes.Record(probes.Outcome{KubeletErr: err, NeedsNVML: fromNVML.asked, NVMLErr: fromNVML.Err}, units, a.offers.ByResource())
 	return h.Waiting || lingering || missing || changing
+}
+
+// checkReleased has each unit whose pod has ended looked at in full. VFIO has just reset it, and a card may not survive that.
+func (a *agent) checkReleased(units []*inventory.Unit, h *handover.Handover) {
+	users := map[string]v1alpha1.PodReference{}
+	for _, u := range units {
+		if uses := h.Uses(u); len(uses) > 0 {
+			users[u.ID] = uses[0].Pod
+		}
+	}
+	for id, pod := range a.users {
+		// A recent allocation has no pod yet.
+		if next, used := users[id]; !used || next != pod && pod.Pod != "" {
+			a.released[id] = true
+			a.triggers.ScanSoon()
+		}
+	}
+	a.users = users
 }
 
 // logOnce logs an error when it begins or changes, and not at every reconcile.
@@ -85,13 +103,16 @@ func (a *agent) scan(work trigger.Work) []*inventory.Unit {
 		if work != trigger.QuickScan {
 			return inventory.New(a.found)
 		}
-		known = a.found
+		known = slices.DeleteFunc(slices.Clone(a.found), func(u sysfs.Unit) bool { return a.released[u.ID] })
+	} else {
+		a.claims.Forget()
 	}
 	found, err := a.host.Scan(named, known, a.layouts.busy)
 	a.layouts.hostChanged()
 	a.logOnce("Cannot scan the host", err)
 	if err == nil {
 		a.found, a.scannedFor = found, named
+		clear(a.released)
 	}
 	return inventory.New(a.found)
 }

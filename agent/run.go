@@ -2,8 +2,8 @@
 // classes, offers them to kubelet and shows them in the node's GPUNode.
 //
 // One goroutine decides, in reconcile; everything else only wakes it. Each step of a reconcile is a package
-// under internal, and this package joins them. From the rest of this module they may import api, naming, plugin and
-// internal/version. They must not import client-go's typed clients or controller-runtime, which would double the
+// under internal, and this package joins them. From the rest of this module they may import api, naming, plugin,
+// internal/quantity and internal/version. They must not import client-go's typed clients or controller-runtime, which would double the
 // agent's memory.
 package agent
 
@@ -20,6 +20,7 @@ import (
 
 	"k8s.io/client-go/rest"
 
+	"github.com/gpuberth/gpuberth/agent/internal/claims"
 	"github.com/gpuberth/gpuberth/agent/internal/cluster"
 	"github.com/gpuberth/gpuberth/agent/internal/layout"
 	"github.com/gpuberth/gpuberth/agent/internal/nvml"
@@ -59,6 +60,7 @@ type agent struct {
 	nvml    *nvml.Monitor
 	cluster *cluster.Client
 	kubelet *podresources.Client
+	claims  claims.Resolver
 	offers  *offer.Set
 	probes  *probes.Server
 	layouts *layouts // nil unless it sets cards up
@@ -67,7 +69,10 @@ type agent struct {
 	// found is the last scan of the host, and scannedFor the IDs that classes named then.
 	found      []sysfs.Unit
 	scannedFor map[string]bool
-	shown      v1alpha1.GPUNodeStatus
+	// users holds the pod that has each unit, by the unit's ID. released are the units whose pods have ended since the last scan.
+	users    map[string]v1alpha1.PodReference
+	released map[string]bool
+	shown    v1alpha1.GPUNodeStatus
 	// lastLogged holds each error that logOnce has logged and that still lasts.
 	lastLogged map[string]string
 }
@@ -98,6 +103,9 @@ func Run(ctx context.Context, options Options) error {
 	waiting, hasGarbage := false, false
 	for work := trigger.FullScan; ctx.Err() == nil; work = a.triggers.Next(ctx, waiting, len(a.found)) {
 		a.probes.Heartbeat()
+		if work < trigger.QuickScan && a.host.Recovered(a.found, a.layouts.busy) {
+			work = trigger.QuickScan
+		}
 		if work != trigger.PollKubelet || a.kubelet.UsesChanged(ctx) {
 			waiting = a.reconcile(ctx, work)
 			hasGarbage = hasGarbage || work != trigger.QuickScan
@@ -126,6 +134,8 @@ func newAgent(options Options) (*agent, error) {
 		triggers:   trigger.New(options.Log),
 		host:       host,
 		state:      state.Load(options.StateDir, host.BootID(), options.Log),
+		claims:     claims.Resolver{Host: host, HostRoot: options.HostRoot},
+		released:   map[string]bool{},
 		lastLogged: map[string]string{},
 	}
 	a.offers = &offer.Set{

@@ -28,6 +28,9 @@ func Scan(ctx context.Context, hostRoot string, gpuClasses []*v1alpha1.GPUClass)
 	failed.Record(report.Faults, nil)
 	failed.Withhold(units)
 	classify.Assign(units, classes)
+	for _, u := range units {
+		u.WithholdForHostUse()
+	}
 	return inventory.Status(units), nil
 }
 
@@ -37,7 +40,7 @@ func readOnce(ctx context.Context, hostRoot string, named map[string]bool) (host
 	}
 	found, err := host.Scan(named, nil, nil)
 	units = inventory.New(found)
-	report = nvml.Describe(ctx, hostRoot, inventory.NVMLRequest(units, func(string) bool { return false }).Describe, nvmlLimit)
+	report = nvml.Describe(ctx, hostRoot, inventory.NVMLRequest(units).Describe, nvmlLimit)
 	inventory.Describe(units, report, map[string]string{})
 	return host, units, report, err
 }

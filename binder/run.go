@@ -38,6 +38,7 @@ import (
 	"github.com/gpuberth/gpuberth/binder/internal/lifecycle"
 	"github.com/gpuberth/gpuberth/binder/internal/state"
 	"github.com/gpuberth/gpuberth/binder/internal/webhook"
+	"github.com/gpuberth/gpuberth/internal/quantity"
 	"github.com/gpuberth/gpuberth/model"
 	"github.com/gpuberth/gpuberth/naming"
 )
@@ -117,6 +118,8 @@ func newManager(config *rest.Config, options *Options, serving *certificate.Serv
 	if err := kinds.AddToScheme(scheme); err != nil {
 		return nil, fmt.Errorf("registering kinds: %w", err)
 	}
+	config = rest.CopyConfig(config)
+	config.Wrap(quantity.ClampResponses(scheme))
 	host, portText, err := net.SplitHostPort(options.WebhookAddress)
 	port, portErr := strconv.Atoi(portText)
 	if err != nil || portErr != nil {

@@ -99,16 +99,6 @@ func Socket(resource string) string {
 	return "gpuberth-" + digest(resource) + ".sock"
 }
 
-// Profile returns a vGPU type's name without its "NVIDIA " or "GRID ". Profiles
-// are compared in this form, ignoring letter case.
-func Profile(name string) string {
-	words := strings.Fields(name)
-	if len(words) > 1 && (strings.EqualFold(words[0], "NVIDIA") || strings.EqualFold(words[0], "GRID")) {
-		words = words[1:]
-	}
-	return strings.Join(words, " ")
-}
-
 func digest(text string) string {
 	sum := sha256.Sum256([]byte(text))
 	return hex.EncodeToString(sum[:8])

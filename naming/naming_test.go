@@ -61,3 +61,14 @@ func TestProfileDropsTheBrand(t *testing.T) {
 		assert.Equal(t, want, Profile(name), name)
 	}
 }
+
+func TestOnlyNVIDIAsProfilesGoByTheirLastWord(t *testing.T) {
+	assert.True(t, NamesProfile("dc-48c", "RTX Pro 6000 Blackwell DC-48C"))
+	assert.True(t, NamesProfile("GRID  t4-4q", "T4-4Q"))
+	assert.False(t, NamesProfile("48C", "RTX Pro 6000 Blackwell DC-48C"))
+	assert.False(t, NamesProfile("serial", "Dual port serial"))
+	assert.False(t, NamesProfile("", ""))
+	for _, other := range []string{"nvidia-233", "GVTg_V5_4", "T4-Q", "T4-4", "T4-4X", "4Q", "mtty-1Core"} {
+		assert.False(t, IsNVIDIAProfile(other), other)
+	}
+}

@@ -204,7 +204,8 @@ type GPUClassStatus struct {
 	// +optional
 	MaxFreePerNode int64 `json:"maxFreePerNode"`
 
-	// Conditions are Ready, Conflict while the class collides with another, and Permitted while KubeVirt does not permit it.
+	// Conditions are Ready, Conflict while the class collides with another, Permitted while KubeVirt does not permit it, and
+	// MixedCards while it has Grace cards and others.
 	// +listType=map
 	// +listMapKey=type
 	// +optional

@@ -25,6 +25,8 @@ const (
 	ConditionConflict = "Conflict"
 	// ConditionPermitted is on a class, as False, while KubeVirt's permittedHostDevices leaves it out.
 	ConditionPermitted = "Permitted"
+	// ConditionMixedCards is on a class while it has Grace cards and others, which KubeVirt cannot tell apart.
+	ConditionMixedCards = "MixedCards"
 	// ConditionStartable is on a device that is not Pending, as False, while a VM that needs it waits.
 	ConditionStartable = "Startable"
 	// ConditionNodeAvailable is on a device, as False, while its node is cordoned, not ready or short of units.

@@ -1,6 +1,9 @@
 package v1alpha1
 
 import (
+	"fmt"
+	"strings"
+
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -74,6 +77,10 @@ type GPUNodeStatus struct {
 	// +listType=atomic
 	// +optional
 	Cards []Card `json:"cards,omitempty"`
+
+	// FaultsNotFollowed says why the agent has closed NVML, while that hides the faults of cards whose vGPUs it offers.
+	// +optional
+	FaultsNotFollowed string `json:"faultsNotFollowed,omitempty"`
 }
 
 // Unit is one thing that a VM can be given: a whole GPU, an mdev or a vGPU virtual function.
@@ -107,12 +114,18 @@ type Unit struct {
 	// +listType=atomic
 	// +optional
 	DeviceNodes []string `json:"deviceNodes,omitempty"`
+	// Link is the state of a whole card's PCIe link, where the kernel knows it. It withholds nothing.
+	// +optional
+	Link *Link `json:"link,omitempty"`
 	// Console is true for the display of a BMC or a hypervisor that has not been set up for VMs.
 	// +optional
 	Console bool `json:"console,omitempty"`
 	// Class is the GPUClass that the unit belongs to, if any.
 	// +optional
 	Class string `json:"class,omitempty"`
+	// OfferedAs is the resource name under which another device plugin offers a unit that has no class.
+	// +optional
+	OfferedAs string `json:"offeredAs,omitempty"`
 	// Healthy is true if the unit can be given to a VM.
 	Healthy bool `json:"healthy"`
 	// Reason says in one word why it cannot.
@@ -124,6 +137,40 @@ type Unit struct {
 	// UsedBy is the pod to which kubelet has given the unit.
 	// +optional
 	UsedBy *PodReference `json:"usedBy,omitempty"`
+}
+
+// Link is a card's connection to the PCIe port above it.
+type Link struct {
+	// Width is the number of lanes that it has now.
+	// +optional
+	Width int32 `json:"width,omitempty"`
+	// MaxWidth is the most that both the card and the port can have.
+	// +optional
+	MaxWidth int32 `json:"maxWidth,omitempty"`
+	// FatalErrors counts those that the card and the port have reported since the node booted.
+	// +optional
+	FatalErrors int64 `json:"fatalErrors,omitempty"`
+	// NonFatalErrors counts their other errors that could not be corrected.
+	// +optional
+	NonFatalErrors int64 `json:"nonFatalErrors,omitempty"`
+}
+
+// Narrow reports whether the link has lost lanes.
+func (l *Link) Narrow() bool { return l != nil && l.Width > 0 && l.Width < l.MaxWidth }
+
+// Wear says what is wrong with the link. It is empty for a sound one, and for nil.
+func (l *Link) Wear() string {
+	var signs []string
+	if l.Narrow() {
+		signs = append(signs, fmt.Sprintf("runs at x%d of x%d", l.Width, l.MaxWidth))
+	}
+	if l != nil && l.FatalErrors+l.NonFatalErrors > 0 {
+		signs = append(signs, fmt.Sprintf("has had %d fatal and %d non-fatal errors", l.FatalErrors, l.NonFatalErrors))
+	}
+	if len(signs) == 0 {
+		return ""
+	}
+	return "its PCIe link " + strings.Join(signs, " and ")
 }
 
 // PodReference names a pod.

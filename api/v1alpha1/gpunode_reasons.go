@@ -16,6 +16,10 @@ const (
 	ReasonModuleMissing     = "ModuleMissing"
 	ReasonProfileUnknown    = "ProfileUnknown"
 	ReasonFaulty            = "Faulty"
+	ReasonNotAnswering      = "NotAnswering"
+	ReasonReservedMemory    = "ReservedMemory"
+	ReasonFramebuffer       = "Framebuffer"
+	ReasonHostUse           = "HostUse"
 )
 
 // The reasons in status.units[].reason that come from the cluster's objects or from kubelet.
@@ -31,14 +35,16 @@ const (
 )
 
 // The reasons in status.cards[].reason for a card that is Waiting. docs/layout.md explains each.
-// A card also waits with ReasonSharedGroup, ReasonCordoned, ReasonOtherPlugin and ReasonKubeletUnavailable.
+// A card also waits with ReasonSharedGroup, ReasonHostUse, ReasonModuleMissing, ReasonCordoned, ReasonOtherPlugin
+// and ReasonKubeletUnavailable.
 const (
 	ReasonInUse          = "InUse"
 	ReasonHeld           = "Held"
-	ReasonHostUse        = "HostUse"
 	ReasonBootDisplay    = "BootDisplay"
 	ReasonAPIUnavailable = "APIUnavailable"
 	ReasonNoVGPUDriver   = "NoVGPUDriver"
+	ReasonNoSRIOV        = "NoSRIOV"
+	ReasonDriverUpgrade  = "DriverUpgrade"
 )
 
 // The reasons in status.cards[].reason for a card that has Failed.

@@ -76,6 +76,9 @@ func writeTable(out io.Writer, status v1alpha1.GPUNodeStatus) error {
 		if u.Message != "" {
 			messages = append(messages, u.ID+": "+u.Message)
 		}
+		if wear := u.Link.Wear(); wear != "" {
+			messages = append(messages, u.ID+": "+wear)
+		}
 	}
 	if len(messages) > 1 {
 		rows = append(rows, messages...)

@@ -43,6 +43,9 @@ func TestSlipsAreNoted(t *testing.T) {
 		noted("no run strategy", "no runStrategy, so they do not start: a/v\n",
 			machine("a/v", "null", guest("", one)), machine("a/plain", "null", guest("")), machine("a/w", "null", guest("", one), "  running: false")),
 		noted("a pool", "(VirtualMachinePool p) is not planned", "apiVersion: pool.kubevirt.io/v1beta1\nkind: VirtualMachinePool\nmetadata: {name: p}\nspec: {replicas: 30}"),
+		noted("a Template", "(Template t) is not planned", "apiVersion: template.openshift.io/v1\nkind: Template\nmetadata: {name: t}\n"+
+			"objects: [{apiVersion: kubevirt.io/v1, kind: VirtualMachine, spec: {template: {}}}]"),
+		noted("any holder of a VM's spec", "(Lab l) is not planned", "apiVersion: example.com/v1\nkind: Lab\nmetadata: {name: l}\nspec: {vm: {domain: {devices: {}}}}"),
 		noted("a budget's classes", "to no effect: a/b (a10), a/b (h10)\n", object("GPUBudget", "a/b", "spec: {classes: {h10: 0, h100: 1}, grants: ['*', a10, h100]}")),
 		noted("a parent", "a budget above that: leaf (mid)\n", object("Namespace", "leaf, labels: {gpuberth.io/parent: mid}"), object("Namespace", "twig, labels: {gpuberth.io/parent: leaf}")),
 	)

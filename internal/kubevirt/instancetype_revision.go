@@ -13,6 +13,8 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 	instancetypeapi "kubevirt.io/api/instancetype"
 	instancetypev1 "kubevirt.io/api/instancetype/v1beta1"
+
+	"github.com/gpuberth/gpuberth/internal/quantity"
 )
 
 // RevisionLabel is on each ControllerRevision in which KubeVirt stores an instance type or a preference.
@@ -125,7 +127,7 @@ func storedIn[Spec any](revision *appsv1.ControllerRevision) (*Spec, error) {
 	var stored struct {
 		Spec Spec `json:"spec"`
 	}
-	if err := json.Unmarshal(revision.Data.Raw, &stored); err != nil {
+	if err := json.Unmarshal(quantity.Clamp(revision.Data.Raw, reflect.TypeOf(stored)), &stored); err != nil {
 		return nil, fmt.Errorf("reading ControllerRevision %s: %w", revision.Name, err)
 	}
 	return &stored.Spec, nil

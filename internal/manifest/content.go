@@ -3,12 +3,11 @@ package manifest
 import (
 	"encoding/json"
 	"fmt"
-	"maps"
-	"regexp"
-	"slices"
-	"strings"
+	"reflect"
 
 	strictjson "sigs.k8s.io/json"
+
+	"github.com/gpuberth/gpuberth/internal/quantity"
 )
 
 // Content returns the object's fields as they were written, for checking against a schema.
@@ -30,46 +29,10 @@ func (o Object) WithContent(content map[string]any) (Object, error) {
 	return o, nil
 }
 
-var (
-	exponent = regexp.MustCompile(`[0-9.][eE][-+]?0*[1-9][0-9]{3,}\s*["},\]]`)
-	vast     = regexp.MustCompile(`^\s*[-+]?[0-9.]+[eE][-+]?0*[1-9][0-9]{3,}\s*$`)
-	// A hash in a label or a name may look the same, so only these fields are read.
-	amountField = regexp.MustCompile(`\.(allocatable|allocatedResources|capacity|hard|limits|overhead|requests|used)\.|\.(guest|maxGuest|memory|sizeLimit)$`)
-)
-
-// CheckExponents refuses a quantity such as 1e999999999, which takes hours to parse or compare.
-func (o Object) CheckExponents() error {
-	if !exponent.Match(o.json) {
-		return nil
-	}
-	content, err := o.Content()
-	if err != nil {
-		return err
-	}
-	if path := findVast(content, ""); path != "" {
-		return fmt.Errorf("%s: %s is out of range: its exponent has more than three digits", o.Source, strings.TrimPrefix(path, "."))
+// CheckQuantities refuses a quantity that is out of range, taking the object to be of some type.
+func (o Object) CheckQuantities(t reflect.Type) error {
+	if err := quantity.Check(o.json, t); err != nil {
+		return fmt.Errorf("%s: %w", o.Source, err)
 	}
 	return nil
-}
-
-func findVast(value any, path string) string {
-	switch value := value.(type) {
-	case string:
-		if vast.MatchString(value) && amountField.MatchString(path) {
-			return path
-		}
-	case []any:
-		for i, item := range value {
-			if found := findVast(item, fmt.Sprintf("%s[%d]", path, i)); found != "" {
-				return found
-			}
-		}
-	case map[string]any:
-		for _, name := range slices.Sorted(maps.Keys(value)) {
-			if found := findVast(value[name], path+"."+name); found != "" {
-				return found
-			}
-		}
-	}
-	return ""
 }

@@ -1,6 +1,6 @@
 // Package manifest reads Kubernetes objects from files as people write them and kubectl dumps
 // them: YAML or JSON, with several documents or Lists, in UTF-8 or with a byte-order mark.
-// It imports only api from this module, and no client.
+// It imports only api and internal/quantity from this module, and no client.
 package manifest
 
 import (
@@ -14,7 +14,6 @@ import (
 	"slices"
 	"strings"
 
-	"go.yaml.in/yaml/v2"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -24,8 +23,12 @@ import (
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 )
 
-// maxSize is the largest file that is read.
-const maxSize = 512 << 20
+const (
+	// maxSize is the largest file that is read.
+	maxSize = 512 << 20
+	// maxLists is how deep Lists may be nested. Each level is parsed again.
+	maxLists = 8
+)
 
 // Object is one object of any kind, not decoded yet. A caller skips the kinds that it has no use for.
 type Object struct {
@@ -76,7 +79,7 @@ func read(name string, from io.Reader) ([]Object, error) {
 		} else if err != nil {
 			return nil, fmt.Errorf("%s: %w", source, err)
 		}
-		if objects, err = collect(objects, source, document, metav1.TypeMeta{}); err != nil {
+		if objects, err = collect(objects, source, document, metav1.TypeMeta{}, 0); err != nil {
 			return nil, err
 		}
 	}
@@ -93,7 +96,7 @@ func documents(text []byte) func() ([]byte, error) {
 		} else if err != nil {
 			return yamlDocuments(text)
 		}
-		values = append(values, value)
+		values = append(values, withWholeNumbers(value))
 	}
 	return func() (value []byte, err error) {
 		if len(values) == 0 {
@@ -104,40 +107,8 @@ func documents(text []byte) func() ([]byte, error) {
 	}
 }
 
-// yamlDocuments leaves the splitting to the parser. Cutting at "---" and parsing each piece
-// would silently drop whatever follows a piece's first value.
-func yamlDocuments(text []byte) func() ([]byte, error) {
-	decoder := yaml.NewDecoder(bytes.NewReader(text))
-	// A repeated key is mostly a forgotten "---", which would hide an object. But a merge key repeats others on purpose.
-	decoder.SetStrict(!bytes.Contains(text, []byte("<<:")))
-	return func() ([]byte, error) {
-		var document any
-		if err := decoder.Decode(&document); err != nil {
-			return nil, err
-		}
-		return json.Marshal(withTextKeys(document))
-	}
-}
-
-// withTextKeys turns YAML's mappings, whose keys may be of any type, into JSON's.
-func withTextKeys(value any) any {
-	switch value := value.(type) {
-	case map[any]any:
-		object := make(map[string]any, len(value))
-		for key, field := range value {
-			object[fmt.Sprint(key)] = withTextKeys(field)
-		}
-		return object
-	case []any:
-		for i, item := range value {
-			value[i] = withTextKeys(item)
-		}
-	}
-	return value
-}
-
 // collect appends a document's object, or its items. Those of a list such as GPUClassList have the type that it implies.
-func collect(objects []Object, source string, document []byte, implied metav1.TypeMeta) ([]Object, error) {
+func collect(objects []Object, source string, document []byte, implied metav1.TypeMeta, depth int) ([]Object, error) {
 	if string(document) == "null" {
 		return objects, nil
 	}
@@ -166,6 +137,9 @@ func collect(objects []Object, source string, document []byte, implied metav1.Ty
 		dumped := head.Metadata.ResourceVersion != nil && head.Metadata.ResourceVersion != ""
 		return append(objects, Object{TypeMeta: head.TypeMeta, Source: source, Dumped: dumped, json: document}), nil
 	}
+	if depth == maxLists {
+		return nil, fmt.Errorf("%s: Lists are nested more than %d deep", source, maxLists)
+	}
 	var items []json.RawMessage
 	if err := json.Unmarshal(head.Items, &items); err != nil {
 		return nil, fmt.Errorf("%s: a %s needs a list named items", source, head.Kind)
@@ -175,7 +149,7 @@ func collect(objects []Object, source string, document []byte, implied metav1.Ty
 	}
 	for i, item := range items {
 		var err error
-		if objects, err = collect(objects, fmt.Sprintf("%s, item %d", source, i+1), item, implied); err != nil {
+		if objects, err = collect(objects, fmt.Sprintf("%s, item %d", source, i+1), item, implied, depth+1); err != nil {
 			return nil, err
 		}
 	}
@@ -216,6 +190,9 @@ func checkType(t metav1.TypeMeta) error {
 // Decode fills a typed object. In gpuberth's kinds an unknown or repeated field is an error.
 // In others it is ignored: the file may come from a newer cluster.
 func (o Object) Decode(into runtime.Object) error {
+	if err := o.CheckQuantities(reflect.TypeOf(into)); err != nil {
+		return err
+	}
 	faults, err := strictjson.UnmarshalStrict(o.json, into)
 	if err == nil && o.APIVersion == v1alpha1.GroupVersion.String() {
 		err = errors.Join(faults...)

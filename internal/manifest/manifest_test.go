@@ -99,3 +99,40 @@ func TestAFilePastTheLimitIsRefused(t *testing.T) {
 	_, err := ReadFile(path, nil)
 	assert.ErrorContains(t, err, "big.yaml is larger than 512 MiB")
 }
+
+func TestWhatAliasesAndListsAddIsLimited(t *testing.T) {
+	const notes = "apiVersion: v1\nkind: Notes\n"
+	repeated := func(value string, times int) string {
+		return notes + "a: &x " + value + "\nb: [" + strings.Repeat("*x,", times) + "]\n"
+	}
+	long, values := strings.Repeat("QUJD", 1<<17), "["+strings.Repeat("1,", 80)+"]"
+	for name, c := range map[string]struct{ text, want string }{
+		"a long text":        {repeated(long, 150_000), "document 1: line 4: with *x, the file's aliases add more than 16 MiB to it"},
+		"a binary value":     {repeated("!!binary "+long, 150_000), "document 1: line 4: with *x"},
+		"many documents":     {strings.Repeat(repeated(long[:1<<14], 400)+"---\n", 50), "document 3: line 14: with *x"},
+		"many values":        {strings.Repeat(repeated(values, 80)+"---\n", 2000), "document 153: line 764: with *x"},
+		"aliases of aliases": {notes + "a: &a " + long + "\nb: &b [*a,*a,*a,*a]\nc: &c [*b,*b,*b,*b]\nd: [*c,*c,*c,*c]", "line 6: with *c"},
+		"an alias in itself": {notes + "a: &a [*a]", "anchor 'a' value contains itself"},
+		"Lists in Lists":     {strings.Repeat(`{"apiVersion":"v1","kind":"List","items":[`, 2000) + strings.Repeat("]}", 2000), "Lists are nested more than 8 deep"},
+	} {
+		_, err := classes(c.text)
+		require.ErrorContains(t, err, c.want, name)
+	}
+	_, err := classes(repeated(long, 30))
+	require.NoError(t, err)
+}
+
+func TestAWholeNumberMayHaveAFraction(t *testing.T) {
+	for _, text := range []string{
+		"apiVersion: gpuberth.io/v1alpha1\nkind: GPUDevice\nmetadata: {name: '\"2.0'}\nspec: {count: 2.0}",
+		`{"apiVersion": "gpuberth.io/v1alpha1", "kind": "GPUDevice", "metadata": {"name": "\"2.0"}, "spec": {"count": 2.0}}`,
+		`{"apiVersion": "gpuberth.io/v1alpha1", "kind": "GPUDevice", "metadata": {"name": "\"2.0"}, "spec": {"count": 20E-1}}`,
+	} {
+		objects, err := ReadFile("-", strings.NewReader(text))
+		require.NoError(t, err)
+		var device v1alpha1.GPUDevice
+		require.NoError(t, objects[0].Decode(&device))
+		assert.Equal(t, `"2.0`, device.Name)
+		assert.Equal(t, int32(2), *device.Spec.Count)
+	}
+}

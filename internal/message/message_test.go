@@ -4,8 +4,10 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpuberth/gpuberth/internal/message"
+	"github.com/gpuberth/gpuberth/naming"
 )
 
 func TestAWarningIsReadAsItWasWritten(t *testing.T) {
@@ -63,4 +65,22 @@ func TestReadReferences(t *testing.T) {
 		read(`[{"device":"desk","class":"h100","resourceName":"gpuberth.io/h100","count":2,"preemptible":true}]`))
 	assert.Empty(t, read(""))
 	assert.Empty(t, read(`[{"class":"h100","count":"two"}]`))
+}
+
+func FuzzReadReferences(f *testing.F) {
+	for _, seed := range []string{
+		`[{"class":"h100","resourceName":"gpuberth.io/h100","count":2},{"device":"d","class":"h100","count":1,"preemptible":true}]`,
+		`[{"class":"a","count":1},{"class":"a","count":1}]`, `[{"count":1025}]`, `[null]`, `{}`, `[]`, "",
+	} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		refs := message.ReadReferences(map[string]string{naming.ReferencesAnnotation: text})
+		for _, ref := range refs {
+			assert.True(t, 1 <= ref.Count && ref.Count <= message.MaxUnits, ref.Count)
+		}
+		var written metav1.ObjectMeta
+		message.WriteReferences(&written, refs)
+		assert.ElementsMatch(t, refs, message.ReadReferences(written.Annotations))
+	})
 }

@@ -23,12 +23,12 @@ func ReadCluster(ctx context.Context, c *live.Cluster) (*Input, error) {
 		if k.Group == appsv1.GroupName {
 			only = client.HasLabels{kubevirt.RevisionLabel}
 		}
-		optional := only != nil || k.Group == instancetypev1.SchemeGroupVersion.Group
+		optional := only != nil || k.Group == instancetypev1.SchemeGroupVersion.Group || k.Kind == "GPUNode"
 		err := c.Each(ctx, k.GroupVersionKind, func(obj client.Object) { in.add(obj) }, only)
 		switch {
 		case err == nil:
 		case optional && (meta.IsNoMatchError(err) || apierrors.IsForbidden(err)):
-			// Each VM that needs one says so.
+			// Each VM that needs one says so. GPUNodes only improve the advice for permittedHostDevices.
 		case meta.IsNoMatchError(err):
 			return nil, fmt.Errorf("%s does not serve the kind %s of %s; are KubeVirt and gpuberth installed there?", c.Server, k.Kind, k.GroupVersion())
 		case apierrors.IsForbidden(err):

@@ -68,6 +68,10 @@ func TestAllocateFailsWholeIfAUnitHasChangedSinceTheScan(t *testing.T) {
 			func(h *host.Host) { h.Bind("0000:01:00.1", "snd_hda_intel") }, "0000:01:00.0"},
 		"one of four is unbound": {host.Shapes["audio-companions"], passthrough(gpu, "10de:2231"),
 			func(h *host.Host) { h.Unbind("0000:25:00.0") }, "0000:25:00.0"},
+		"one of eight has fallen off the bus": {host.EightH100, passthrough(gpu, "10de:2330"),
+			func(h *host.Host) { h.FallOff("0000:29:00.0") }, "0000:29:00.0"},
+		"a function has fallen off the bus": {host.L40SVirtualFunctions, vgpu(gpu, "L40S-24Q"),
+			func(h *host.Host) { h.FallOff(vf) }, vf},
 		"a function has another type": {host.L40SVirtualFunctions, vgpu(gpu, "L40S-24Q"),
 			func(h *host.Host) { h.Write(h.Dir(vf)+"/nvidia/current_vgpu_type", 1155) }, vf},
 	} {

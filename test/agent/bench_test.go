@@ -37,6 +37,24 @@ func manyVGPUs(h *host.Host) {
 	}
 }
 
+// addProcesses gives a host those of a large node: 2,000 kernel threads, 100 of its own with 20 files each, and 300 of pods.
+func addProcesses(h *host.Host) {
+	var threads []string
+	for pid := 3; pid < 2403; pid++ {
+		switch files := slices.Repeat([]string{"socket:[1]"}, 20); {
+		case pid < 2003:
+			h.Process(pid, "kworker", "/")
+			threads = append(threads, strconv.Itoa(pid))
+		case pid < 2103:
+			h.Process(pid, "containerd-shim", "/system.slice/containerd.service", files...)
+		default:
+			h.Process(pid, "virt-launcher", "/kubepods.slice/kubepods-burstable.slice", files...)
+		}
+	}
+	h.Process(2, "kthreadd", "/")
+	h.Write("proc/2/task/2/children", strings.Join(threads, " "))
+}
+
 // BenchmarkIdleDaemon measures the real program over one period of its slowest timer, with half
 // of its units in use. Beside it stand the 3,000 devices that KubeVirt registers on every node.
 func BenchmarkIdleDaemon(b *testing.B) {
@@ -55,6 +73,7 @@ func BenchmarkIdleDaemon(b *testing.B) {
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			n := newNode(b, c.shape)
+			addProcesses(n.host)
 			if c.nvml {
 				installNVML(b, n.host, hostLibs)
 			}

@@ -149,7 +149,7 @@ func TestADryRunOnCardsThatAreLeftHalfWayOrInUse(t *testing.T) {
 	playing := func(h *host.Host) {
 		host.Shapes["audio-on-host-driver"](h)
 		h.Mkdir(h.Dir("0000:01:00.1") + "/sound/card1/pcmC1D3p")
-		opens(t, h, 77, "aplay", "/dev/snd/pcmC1D3p")
+		h.Process(77, "aplay", ofTheHost, "/dev/snd/pcmC1D3p")
 	}
 	const whole, split = `{pciIDs: ["10de:26b9", "10de:1392"], mode: Passthrough}`, `{pciIDs: ["10de:26b9"], mode: VGPU, profile: L40S-1Q, count: %d}`
 	for _, c := range []struct {

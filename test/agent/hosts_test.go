@@ -35,8 +35,8 @@ func scan(t testing.TB, h *host.Host, classes ...*v1alpha1.GPUClass) v1alpha1.GP
 }
 
 func TestEveryKindOfHostIsReadCorrectly(t *testing.T) {
-	require.Len(t, host.Shapes, 18)
-	for _, shapes := range []map[string]host.Shape{host.Shapes, vgpuHosts, vfioHosts, damagedHosts} {
+	require.Len(t, host.Shapes, 31)
+	for _, shapes := range []map[string]host.Shape{host.Shapes, vgpuHosts, vfioHosts, damagedHosts, troubledHosts} {
 		for name, shape := range shapes {
 			t.Run(name, func(t *testing.T) {
 				h := build(t, shape)

@@ -2,8 +2,6 @@ package agent_test
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -32,14 +30,6 @@ func (n *node) report(resource string, count int) {
 	n.t.Helper()
 	require.NoError(n.t, api.Status().Patch(n.t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: n.name}},
 		client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"status": {"allocatable": {%q: "%d"}}}`, resource, count))))
-}
-
-// opens gives the host a process that has a file open.
-func opens(t testing.TB, h *host.Host, pid int, name, file string) {
-	dir := fmt.Sprint("proc/", pid)
-	h.Write(dir+"/comm", name)
-	h.Mkdir(dir + "/fd")
-	require.NoError(t, os.Symlink(file, filepath.Join(h.Root, dir, "fd/7")))
 }
 
 func TestACardChangesOnlyOnceItsVMsHaveEnded(t *testing.T) {
@@ -120,8 +110,8 @@ func TestTheHostsOwnCardsStay(t *testing.T) {
 		h.PCI(host.Function{Address: disk, ID: "144d:a80a", Group: 2, Driver: "nvme", Class: 0x010802})
 		h.Write(h.Dir(display)+"/boot_vga", 1)
 		h.Write("proc/driver/nvidia/gpus/"+busy+"/information", "Model: \t\t NVIDIA H100\nDevice Minor: \t 3")
-		opens(t, h, 4242, "python3", "/dev/nvidia3")
-		opens(t, h, 4243, "elsewhere", "/dev/nvidia30")
+		h.Process(4242, "python3", ofTheHost, "/dev/nvidia3")
+		h.Process(4243, "elsewhere", ofTheHost, "/dev/nvidia30")
 	})
 	n.run()
 	n.cordon(cordoned)

@@ -1,6 +1,7 @@
 package agent_test
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
@@ -10,8 +11,11 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/internal/message"
 	"github.com/gpuberth/gpuberth/test/internal/host"
 )
 
@@ -36,6 +40,7 @@ func fullCards(h *host.Host) {
 func installNVML(t testing.TB, h *host.Host, dir string, flags ...string) {
 	t.Helper()
 	h.Mkdir(dir)
+	h.Mkdir("control")
 	output, err := exec.Command("cc", append(flags, "-shared", "-fPIC", fmt.Sprintf(`-DCONTROL="%s/control"`, h.Root),
 		"-o", filepath.Join(h.Root, dir, "libnvidia-ml.so.570.1"), "testdata/nvml.c")...).CombinedOutput()
 	require.NoError(t, err, "%s", output)
@@ -177,8 +182,8 @@ func TestAnXIDFailsItsCardUntilItIsUncordonedOrTheNodeReboots(t *testing.T) {
 	n.class("a", vgpu(gpu, "L40S-24Q"))
 	process := n.spawn()
 	n.awaitOffered(gpu, vf, secondVF)
-	for _, application := range []int{13, 31, 43, 45, 68, 109} {
-		n.raiseXID(0, application)
+	for _, harmless := range []int{13, 63, 92, 94, 145} {
+		n.raiseXID(0, harmless)
 	}
 	n.raiseXID(1, 79)
 	n.awaitReason(secondVF, "Faulty", "XID 79 on "+secondCard)
@@ -199,8 +204,8 @@ func TestAnXIDFailsItsCardUntilItIsUncordonedOrTheNodeReboots(t *testing.T) {
 	n.awaitOffered(gpu, vf, secondVF)
 
 	n.awaitOpen("c1", true)
-	n.raiseXID(1, 48)
-	n.awaitReason(secondVF, "Faulty", "XID 48")
+	n.raiseXID(1, 109)
+	n.awaitReason(secondVF, "Faulty", "XID 109")
 	stop()
 	n.awaitOffered(gpu)
 	n.host.Write("proc/sys/kernel/random/boot_id", "second")
@@ -218,16 +223,123 @@ func TestACardThatHasFallenOffTheBusIsFaulty(t *testing.T) {
 	assert.True(t, unitOf(t, status, secondVF).Healthy)
 }
 
-func TestACardThatHostsNoVGPUIsNotHeldOpen(t *testing.T) {
+func TestNVMLIsNotKeptOpenOnANodeWithNoVGPUs(t *testing.T) {
 	t.Parallel()
 	n := newNode(t, func(h *host.Host) {
 		fullCards(h)
+		h.Remove(vf)
 		h.Remove(secondVF)
 	})
 	installNVML(t, n.host, hostLibs)
 	n.run()
 	n.awaitUnit(secondCard, func(c *assert.CollectT, u v1alpha1.Unit) { assert.NotEmpty(c, u.CardUUID) })
-	n.raiseXID(0, 13)
-	n.awaitOpen("41", true)
+	n.awaitOpen("41", false)
 	n.awaitOpen("c1", false)
+}
+
+func (n *node) awaitFaultsNotFollowed(want string) {
+	n.t.Helper()
+	n.awaitStatus(func(c *assert.CollectT, status v1alpha1.GPUNodeStatus) {
+		cause, _ := message.SplitAdvice(status.FaultsNotFollowed)
+		assert.Equal(c, want, cause)
+	})
+}
+
+func TestACordonClosesNVMLForTheWholeNode(t *testing.T) {
+	t.Parallel()
+	n := newNode(t, fullCards)
+	installNVML(t, n.host, hostLibs)
+	n.class("a", vgpu(gpu, "L40S-24Q"))
+	stop := n.run()
+	n.awaitOffered(gpu, vf, secondVF)
+	n.awaitOpen("c1", true)
+
+	n.cordon(secondCard)
+	n.awaitOpen("41", false)
+	n.awaitOpen("c1", false)
+	n.awaitFaultsNotFollowed("NVML is closed while " + secondCard + " is cordoned, so the faults of " + card + " are not being followed")
+
+	// A new agent knows the neighbour without NVML, even with a type that no function had before.
+	stop()
+	n.awaitOffered(gpu)
+	n.host.Write(n.host.Dir(vf)+"/nvidia/current_vgpu_type", 1155)
+	n.class("b", vgpu(other, "L40S-12Q"))
+	n.host.Delete("control/open-41")
+	n.run()
+	n.awaitOffered(other, vf)
+	n.awaitUnit(vf, func(c *assert.CollectT, u v1alpha1.Unit) {
+		assert.Equal(c, "GPU-41414141-0000-0000-0000-000000000000 12Gi", fmt.Sprint(u.CardUUID, " ", u.Memory))
+	})
+	assert.NoFileExists(t, filepath.Join(n.host.Root, "control/open-41"), "NVML has been started")
+
+	// The neighbour has failed meanwhile.
+	n.host.Write("control/to-reset-41", "")
+	n.cordon()
+	n.awaitReason(vf, "Faulty", "the need for a reset")
+	n.awaitOffered(gpu, secondVF)
+	n.awaitFaultsNotFollowed("")
+}
+
+func TestNVMLLetsGoDuringADriverUpgrade(t *testing.T) {
+	n := newLiveNode(t, fullCards, t4Card(onVFIO))
+	n.Do(func(h *host.Host) { installNVML(t, h, hostLibs) })
+	label := func(client, value string) {
+		n.patch(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: n.name}}, `{"metadata": {"labels": {"nvidia.com/gpu.deploy.%s": %q}}}`, client, value)
+	}
+	n.run()
+	n.awaitOffered(vgpus, vf, secondVF)
+	for client, value := range map[string]string{"sandbox-device-plugin": "paused-for-driver-upgrade", "client": "mine_paused-for-driver-upgrade"} {
+		n.awaitOpen("41", true)
+		label(client, value)
+		n.awaitOpen("41", false)
+		n.awaitFaultsNotFollowed("NVML is closed while the GPU Operator upgrades the driver, so the faults of " + card + ", " + secondCard + " are not being followed")
+		assert.ElementsMatch(t, []string{vf, secondVF}, n.offered(vgpus))
+		label(client, "true")
+		n.awaitFaultsNotFollowed("")
+	}
+
+	label("client", "paused-for-driver-upgrade")
+	n.awaitOpen("41", false)
+	n.layout("a", split(t4, "T4-8Q", 0))
+	n.awaitCard(t4, "Waiting DriverUpgrade")
+	label("client", "true")
+	n.awaitCard(t4, "Done")
+	n.awaitOpen("41", true)
+}
+
+// The simulated kernel fails the test if a card leaves its driver while it is open.
+func TestALayoutClosesNVMLForACardsNeighboursToo(t *testing.T) {
+	n := newLiveNode(t, func(h *host.Host) {
+		h.PCI(host.Function{Address: secondCard, ID: "10de:26b9", Group: 31, Driver: "nvidia"})
+		h.VGPUVF(secondCard, host.Function{Address: secondVF, ID: "10de:26b9", Group: 75}, 1157)
+	}, l40sCard("nvidia", true))
+	n.Do(func(h *host.Host) { installNVML(t, h, hostLibs) })
+	n.run()
+	n.awaitOffered(vgpus, secondVF)
+	n.Before(func(event string) bool { return assert.Contains(t, n.offered(vgpus), secondVF, "during %q", event) })
+	for _, rule := range []v1alpha1.CardRule{split(card, "L40S-12Q", 1), whole(card)} {
+		n.awaitOpen("41", true)
+		n.layout("a", rule)
+		n.awaitCard(card, cmp.Or(rule.Profile, "Passthrough")+": Done")
+	}
+	n.awaitOpen("c1", true)
+}
+
+func TestALayoutWaitsForAClosedNVMLOnlyIfAnotherPluginGoesByUUIDs(t *testing.T) {
+	n := newLiveNode(t, func(h *host.Host) {
+		h.PCI(host.Function{Address: secondCard, ID: "10de:26b9", Group: 31, Driver: "nvidia"})
+	}, l40sCard("nvidia", true))
+	stop := n.run()
+	n.cordon(secondCard)
+	n.await(func(c *assert.CollectT) { assert.Contains(c, n.state(), secondCard) })
+	stop()
+	n.Do(func(h *host.Host) { installNVML(t, h, hostLibs) })
+	const id = "GPU-41414141-0000-0000-0000-000000000000"
+	plugin := n.foreignPlugin(other, id)
+	n.awaitOffered(other, id)
+	n.layout("a", whole(card))
+	n.run()
+	n.awaitCard(card, "Waiting OtherPlugin", "NVML is closed while "+secondCard+" is cordoned")
+	plugin.Stop()
+	n.awaitOffered(gpu, card)
 }

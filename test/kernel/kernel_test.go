@@ -3,7 +3,11 @@
 package kernel
 
 import (
+	"errors"
+	"fmt"
+	"os"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -163,7 +167,59 @@ func TestScan(t *testing.T) {
 	assert.Equal(t, new(int32(1)), lone.NUMANode)
 	assert.ElementsMatch(t, []string{"/dev/vfio/vfio", groupNode(loneCard)}, lone.DeviceNodes)
 
+	assert.Equal(t, &v1alpha1.Link{Width: 1, MaxWidth: 1}, lone.Link)
+
 	assert.Equal(t, "HostDriver", units[card].Reason)
 	assert.Contains(t, units[card].Message, "bochs-drm")
 	assert.Nil(t, units[card].NUMANode)
+}
+
+// cutOff makes the port above a card forward nothing to it, so that the kernel reads ones there.
+func cutOff(t *testing.T, address string) (restore func()) {
+	const secondaryBus = 0x19
+	port, err := os.OpenFile(pci+"devices/"+address+"/../config", os.O_RDWR, 0)
+	require.NoError(t, err)
+	buses := make([]byte, 2)
+	_, err = port.ReadAt(buses, secondaryBus)
+	require.NoError(t, err)
+	_, err = port.WriteAt([]byte{0xf0, 0xf0}, secondaryBus)
+	require.NoError(t, err)
+	restore = sync.OnceFunc(func() {
+		_, err := port.WriteAt(buses, secondaryBus)
+		assert.NoError(t, errors.Join(err, port.Close()))
+	})
+	t.Cleanup(restore)
+	return restore
+}
+
+func TestCardThatStopsAnsweringUnderAVM(t *testing.T) {
+	load(t, vfio...)
+	bind(t, loneCard, "vfio-pci")
+	n := startNode(t, 0)
+	n.await(gpus, loneCard)
+	_, stop := n.startVM(gpus, gpuVariable)
+	restore := cutOff(t, loneCard)
+	stop()
+	n.await(gpus)
+	assert.Equal(t, "NotAnswering", scan(t)[loneCard].Reason)
+
+	restore()
+	n.await(gpus, loneCard)
+	assert.Equal(t, loneCard, n.runVM(gpus, gpuVariable))
+}
+
+func TestCardThatTheHostHasOpen(t *testing.T) {
+	load(t, vfio...)
+	bind(t, loneCard, "vfio-pci")
+	release, err := openDevice(loneCard, "/dev/vfio/vfio", groupNode(loneCard))
+	require.NoError(t, err)
+	release = sync.OnceFunc(release)
+	defer release()
+	assert.Contains(t, scan(t)[loneCard].Message, fmt.Sprintf("(process %d) has %s open", os.Getpid(), groupNode(loneCard)))
+
+	bind(t, card, "vfio-pci")
+	n := startNode(t, 0)
+	n.await(gpus, card)
+	release()
+	n.await(gpus, card, loneCard)
 }

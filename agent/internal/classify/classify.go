@@ -98,7 +98,7 @@ func NamedIDs(classes []Class) map[string]bool {
 func (c *Class) matches(u *inventory.Unit) bool {
 	return len(c.PCIIDs)+len(c.Profiles) > 0 &&
 		(len(c.PCIIDs) == 0 || slices.Contains(c.PCIIDs, u.PCIID)) &&
-		(len(c.Profiles) == 0 || inventory.ContainsFold(c.Profiles, u.Profile))
+		(len(c.Profiles) == 0 || slices.ContainsFunc(c.Profiles, func(written string) bool { return naming.NamesProfile(written, u.Profile) }))
 }
 
 func modeOf(u *inventory.Unit) v1alpha1.Mode {

@@ -102,8 +102,9 @@ func (c *Client) write(ctx context.Context, last *written) error {
 	// A merge patch removes only what it gives as null.
 	patch, err := json.Marshal(map[string]any{"status": struct {
 		v1alpha1.GPUNodeStatus
-		Cards []v1alpha1.Card `json:"cards"`
-	}{want.status, want.status.Cards}})
+		Cards             []v1alpha1.Card `json:"cards"`
+		FaultsNotFollowed *string         `json:"faultsNotFollowed"`
+	}{want.status, want.status.Cards, nilIfEmpty(want.status.FaultsNotFollowed)}})
 	if err != nil {
 		return err
 	}
@@ -112,6 +113,13 @@ func (c *Client) write(ctx context.Context, last *written) error {
 	}
 	*last = written{want, stored.ResourceVersion}
 	return nil
+}
+
+func nilIfEmpty(text string) *string {
+	if text == "" {
+		return nil
+	}
+	return &text
 }
 
 // create makes the GPUNode. Its status is written once the watch shows it.

@@ -1,6 +1,7 @@
 // Package cluster is the agent's whole use of the API server: it watches the classes, the
 // Node's labels and the GPUNode, and writes the GPUNode's status. For layouts it also reads the
-// GPULayouts, the node's GPUDevices and the Node's allocatable. It imports only api from this module.
+// GPULayouts, the node's GPUDevices and the Node's allocatable. It imports only api and
+// internal/quantity from this module.
 // It avoids client-go's typed clients, whose scheme would double the agent's memory.
 package cluster
 
@@ -26,6 +27,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/internal/quantity"
 )
 
 // Facts is what the cluster says about one node.
@@ -62,6 +64,7 @@ func New(config *rest.Config, nodeName string, withLayouts bool, changed func(),
 		return nil, err
 	}
 	config = rest.CopyConfig(config)
+	config.Wrap(quantity.ClampResponses(scheme))
 	config.APIPath, config.GroupVersion = "/apis", &v1alpha1.GroupVersion
 	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
 	ours, err := rest.RESTClientFor(config)

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/gpuberth/gpuberth/agent/internal/inventory"
 	"github.com/gpuberth/gpuberth/agent/internal/offer"
@@ -23,8 +24,10 @@ type Handover struct {
 	// ViewErr is set if kubelet did not answer, so that View is an old one.
 	ViewErr error
 	// InUse is the view's uses, followed by what has been allocated and is not in the view yet.
-	InUse  []podresources.Use
-	Offers map[string]*offer.Offer
+	InUse []podresources.Use
+	// Claimed holds the unit's ID for each use that is a DRA claim's.
+	Claimed map[podresources.Use]string
+	Offers  map[string]*offer.Offer
 	// Settle updates Aliases and Counters. They must be stored: pods keep their IDs while a plugin is away.
 	Aliases Aliases
 	// Counters are the resource names whose device IDs only count up, and are no IOMMU groups.
@@ -81,7 +84,7 @@ func (h *Handover) Settle(units []*inventory.Unit) map[string]offer.List {
 func (h *Handover) groupByIOMMU() {
 	h.uses, h.listedAs = map[iommuGroup][]podresources.Use{}, map[iommuGroup][]string{}
 	for _, use := range h.InUse {
-		if u := h.index.find(use.Resource, use.ID); u != nil {
+		if u := h.unitOf(use); u != nil {
 			h.uses[groupOf(u)] = append(h.uses[groupOf(u)], use)
 		}
 	}
@@ -104,7 +107,28 @@ func (h *Handover) groupByIOMMU() {
 
 // UsesOfUnits returns the view's uses, without those of other devices, such as KubeVirt's own.
 func (h *Handover) UsesOfUnits() []podresources.Use {
-	return slices.DeleteFunc(slices.Clone(h.View.Uses), func(use podresources.Use) bool { return h.index.find(use.Resource, use.ID) == nil })
+	return slices.DeleteFunc(slices.Clone(h.View.Uses), func(use podresources.Use) bool { return h.unitOf(use) == nil })
+}
+
+// unitOf returns nil for a device that is not one of the host's units.
+func (h *Handover) unitOf(use podresources.Use) *inventory.Unit {
+	if use.Claim != "" {
+		return h.index.byID[h.Claimed[use]]
+	}
+	return h.index.find(use.Resource, use.ID)
+}
+
+// HasUnknownUUIDs reports whether kubelet has a GPU by a UUID that NVML has not given for any card.
+func (h *Handover) HasUnknownUUIDs() bool {
+	unknown := func(resource, id string) bool {
+		return strings.HasPrefix(id, "GPU-") && h.index.find(resource, id) == nil
+	}
+	for resource, ids := range h.View.Allocatable {
+		if slices.ContainsFunc(ids, func(id string) bool { return unknown(resource, id) }) {
+			return true
+		}
+	}
+	return slices.ContainsFunc(h.InUse, func(use podresources.Use) bool { return unknown(use.Resource, use.ID) })
 }
 
 // isServedByOther reports whether kubelet has devices under the name that did not come from this agent.
@@ -119,11 +143,21 @@ func (h *Handover) check(u *inventory.Unit) {
 	if len(uses) > 0 && uses[0].Pod.Pod != "" && !u.Vacant() {
 		u.UsedBy = &uses[0].Pod
 	}
+	// A unit that a pod has is open in that pod, even if the process's cgroup does not show it.
+	if len(uses) == 0 {
+		u.WithholdForHostUse()
+	}
+	if names := h.listedAs[groupOf(u)]; u.Class == "" && !u.Vacant() && len(names) > 0 && h.Offers[names[0]] == nil {
+		u.OfferedAs = names[0]
+	}
 	if u.Resource == "" || !u.Healthy {
 		return
 	}
 	for _, use := range uses {
-		if use.Resource != u.Resource {
+		if use.Claim != "" {
+			u.Withhold(v1alpha1.ReasonInUseElsewhere, "%s has it through the DRA claim %s, of the driver %s; it joins %s when that pod ends, "+
+				"so keep that driver off this node or the class off this card", PodName(use.Pod), use.Claim, use.Resource, u.Resource)
+		} else if use.Resource != u.Resource {
 			u.Withhold(v1alpha1.ReasonInUseElsewhere, "%s has it as %s; it joins %s when that pod ends", PodName(use.Pod), use.Resource, u.Resource)
 		}
 	}
@@ -190,7 +224,7 @@ func (h *Handover) dropAliases() {
 // that name. The scheduler still subtracts that pod's request, which would otherwise block one of the other units.
 func (h *Handover) keepLeaving(lists map[string]offer.List) {
 	for _, use := range h.InUse {
-		u, l := h.index.find(use.Resource, use.ID), lists[use.Resource]
+		u, l := h.unitOf(use), lists[use.Resource]
 		if u == nil || u.Resource == use.Resource || !l.OffersAny() {
 			continue
 		}

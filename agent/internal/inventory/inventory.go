@@ -35,8 +35,7 @@ func New(found []sysfs.Unit) []*Unit {
 }
 
 // NVMLRequest asks about the cards on the nvidia driver, and follows the faults of those that host vGPUs.
-// It leaves out the cards for which leftAlone is true, so that they can be reset or unbound.
-func NVMLRequest(units []*Unit, leftAlone func(card string) bool) nvml.Request {
+func NVMLRequest(units []*Unit) nvml.Request {
 	hosting := map[string]bool{}
 	for _, u := range units {
 		if u.VGPUType != 0 {
@@ -45,7 +44,7 @@ func NVMLRequest(units []*Unit, leftAlone func(card string) bool) nvml.Request {
 	}
 	var request nvml.Request
 	for _, u := range units {
-		if u.Type == v1alpha1.UnitPassthrough && u.Driver == sysfs.NVIDIA && !leftAlone(u.ID) {
+		if u.OnNVIDIA() {
 			request.Describe = append(request.Describe, u.ID)
 			if hosting[u.ID] {
 				request.Watch = append(request.Watch, u.ID)
@@ -66,6 +65,9 @@ func Describe(units []*Unit, report nvml.Report, typeNames map[string]string) {
 			card = report.Cards[u.Physical()]
 		}
 		u.Model, u.CardUUID = cmp.Or(naming.Profile(card.Model), models[u.PCIID]), card.UUID
+		if u.OnNVIDIA() {
+			rememberNames(typeNames, u.PCIID, card)
+		}
 		bytes := card.Memory
 		if u.Type != v1alpha1.UnitPassthrough {
 			bytes = card.VGPUTypes[u.VGPUType].Memory
@@ -76,7 +78,7 @@ func Describe(units []*Unit, report nvml.Report, typeNames map[string]string) {
 		if u.Type != v1alpha1.UnitVF || u.VGPUType == 0 {
 			continue
 		}
-		key := fmt.Sprintf("%s/%d", u.PCIID, u.VGPUType)
+		key := typeKey(u.PCIID, u.VGPUType)
 		u.Profile = cmp.Or(naming.Profile(card.VGPUTypes[u.VGPUType].Name), u.Profile, typeNames[key])
 		if u.Profile != "" {
 			typeNames[key] = u.Profile
@@ -91,7 +93,18 @@ func Describe(units []*Unit, report nvml.Report, typeNames map[string]string) {
 	}
 }
 
-// ContainsFold reports whether a list of IDs or profiles has a text, in any letter case. No list has "".
+// rememberNames keeps those of unused types too: NVML may be closed when a function first gets one.
+func rememberNames(typeNames map[string]string, pciID string, card nvml.Card) {
+	for id, t := range card.VGPUTypes {
+		if t.Name != "" {
+			typeNames[typeKey(pciID, id)] = naming.Profile(t.Name)
+		}
+	}
+}
+
+func typeKey(pciID string, vgpuType uint32) string { return fmt.Sprintf("%s/%d", pciID, vgpuType) }
+
+// ContainsFold reports whether a list of IDs has a text, in any letter case. No list has "".
 func ContainsFold(list []string, text string) bool {
 	return text != "" && slices.ContainsFunc(list, func(item string) bool { return strings.EqualFold(item, text) })
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/gpuberth/gpuberth/agent/internal/sysfs"
+	"github.com/gpuberth/gpuberth/naming"
 )
 
 // Catalog is what is known of one model's vGPU types. A card shows none while it is
@@ -56,7 +57,7 @@ func (c Catalogs) learn(card *sysfs.Card) {
 
 func (c Catalog) find(profile string) (sysfs.Type, bool) {
 	for _, id := range slices.Sorted(maps.Keys(c.Types)) {
-		if strings.EqualFold(c.Types[id].Profile, profile) {
+		if naming.NamesProfile(profile, c.Types[id].Profile) {
 			return c.Types[id], true
 		}
 	}

@@ -88,11 +88,10 @@ func (k *Keeper) learn(p *progress, card sysfs.Card, err error) {
 	k.Memory.Catalogs.learn(p.card)
 }
 
-func (k *Keeper) confirm(ctx context.Context, p *progress, steps []Step, check func(context.Context) (Use, error)) {
-	card := p.card
+func (k *Keeper) confirm(ctx context.Context, p *progress, check func(context.Context) (Use, error)) {
 	k.start(ctx, p, "see the node's allocatable drop, and check its holds again", func(ctx context.Context) error {
 		use, err := check(ctx)
-		if held := use.obstacle(card, steps); err == nil && held != nil {
+		if held := use.held(); err == nil && held != nil {
 			return errors.New(held.Message)
 		}
 		return err

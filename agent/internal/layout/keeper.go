@@ -21,8 +21,9 @@ const (
 type Node interface {
 	// Use says who has a card, or counts on it. With fresh, it reads the host's processes again.
 	Use(address string, fresh bool) Use
-	// Released reports whether kubelet and NVML have let go of a withdrawn card.
-	Released(address string) bool
+	// Released reports whether kubelet and NVML have let go of a withdrawn card. With besideVFIO, another card of its
+	// IOMMU group may still be offered.
+	Released(address string, besideVFIO bool) bool
 	// Confirm returns a check that no hold has come to need a withdrawn card. It runs in another goroutine, and may take long.
 	Confirm(address string) func(context.Context) (Use, error)
 	// Save stores the Memory.
@@ -136,6 +137,7 @@ func (k *Keeper) advance(ctx context.Context, p *progress, t Target, node Node) 
 
 	// 1. Plan.
 	catalog, use := k.Memory.Catalogs[p.card.PCIID], node.Use(p.address, k.Withdrawn(p.address))
+	use.Alike = t.Alike
 	steps, trouble := k.plan(p, t.Want, catalog, &use)
 	switch {
 	case len(steps) == 0 && trouble == nil:
@@ -155,12 +157,12 @@ func (k *Keeper) advance(ctx context.Context, p *progress, t Target, node Node) 
 		if p.withdrawn <= 2 {
 			k.Wake()
 		}
-		if p.withdrawn <= 2 || !node.Released(p.address) {
+		if p.withdrawn <= 2 || !node.Released(p.address, endsOnVFIO(steps)) {
 			return cmp.Or(p.failure, changing("withdraw it from kubelet and NVML"))
 		}
 		// 3. Check the holds again, once the binder can no longer count on its units.
 		if len(use.Classes) > 0 && !p.confirmed {
-			k.confirm(ctx, p, steps, node.Confirm(p.address))
+			k.confirm(ctx, p, node.Confirm(p.address))
 			return cmp.Or(p.failure, changing("%s", p.job.what))
 		}
 	}

@@ -28,8 +28,10 @@ func Plan(card *sysfs.Card, want Want, catalog Catalog, use Use) ([]Step, *Troub
 	switch {
 	case len(steps) == 0:
 		return nil, trouble
-	case !card.Grouped:
+	case !card.Grouped && slices.ContainsFunc(steps, func(s Step) bool { return s.Verb != createMDev && s.Verb != removeMDev }):
 		return nil, failed(v1alpha1.ReasonNoIOMMU, "it has no IOMMU group; enable VT-d or AMD-Vi in the firmware and, on Intel, boot with intel_iommu=on")
+	case steps[0].Verb == loadModule && len(card.Unloadable) > 0:
+		return steps, waiting(v1alpha1.ReasonModuleMissing, "VFIO is not loaded, and Talos lets no pod load a module; %s", sysfs.TalosModules(card.Unloadable...))
 	}
 	return steps, use.obstacle(card, steps)
 }
@@ -161,6 +163,10 @@ func notCreatable(card *sysfs.Card, want Want) *Trouble {
 }
 
 func noTypes(card *sysfs.Card) *Trouble {
+	if card.InDisplayMode {
+		return waiting(v1alpha1.ReasonNoSRIOV, "it has no SR-IOV and lists no vGPU types, as is usual in display mode; turn its display outputs off "+
+			"with NVIDIA's displaymodeselector, if it has that choice, and reboot; otherwise check that nvidia-vgpud has run")
+	}
 	if card.IsNVIDIA() {
 		return waiting(v1alpha1.ReasonNoVGPUDriver, "its driver lists no vGPU types; it needs NVIDIA's vGPU host driver, with nvidia-vgpud and nvidia-vgpu-mgr running")
 	}

@@ -4,6 +4,8 @@ import (
 	"fmt"
 
 	"github.com/google/uuid"
+
+	"github.com/gpuberth/gpuberth/agent/internal/sysfs"
 )
 
 // Verb is a kind of step.
@@ -56,6 +58,17 @@ func (s Step) String() string {
 // adds reports whether it makes a vGPU, and takes nothing away.
 func (s Step) adds() bool {
 	return s.Verb == createMDev || s.Verb == setType && s.Value != "0"
+}
+
+// movesNothing reports whether it leaves every function on its driver, so that the host's use of the card goes on.
+func (s Step) movesNothing() bool {
+	return s.Verb != bind && s.Verb != manageVFs && s.Verb != setVFs
+}
+
+// endsOnVFIO reports whether some steps, of which there is at least one, give a card to VFIO.
+func endsOnVFIO(steps []Step) bool {
+	last := steps[len(steps)-1]
+	return last.Verb == bind && last.Value != sysfs.NVIDIA
 }
 
 // mdevUUID is the same after every boot. It differs between types, so that kubelet never confuses two mdevs.

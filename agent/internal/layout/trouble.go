@@ -30,6 +30,11 @@ func (t *Trouble) impossible() bool {
 	return t != nil && (t.Reason == v1alpha1.ReasonUnknownProfile || t.Reason == v1alpha1.ReasonCountTooLarge || t.Reason == v1alpha1.ReasonNotCreatable)
 }
 
+// awaitsTypes reports whether the card's driver has yet to list vGPU types.
+func (t *Trouble) awaitsTypes() bool {
+	return t != nil && (t.Reason == v1alpha1.ReasonNoVGPUDriver || t.Reason == v1alpha1.ReasonNoSRIOV)
+}
+
 func unreadable(err error) *Trouble {
 	return failed(v1alpha1.ReasonUnreadable, "cannot %v; if this lasts, look for the device in the kernel's log", err)
 }

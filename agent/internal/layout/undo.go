@@ -25,7 +25,7 @@ func (k *Keeper) plan(p *progress, want Want, catalog Catalog, use *Use) ([]Step
 		return steps, trouble
 	}
 	// A card that has left VFIO waits at most one step's time for its new driver to show vGPU types.
-	stalled := trouble != nil && trouble.Reason == v1alpha1.ReasonNoVGPUDriver || p.failure != nil && len(steps) > 0 && steps[0] == switchVFs(p.card, true)
+	stalled := trouble.awaitsTypes() || p.failure != nil && len(steps) > 0 && steps[0] == switchVFs(p.card, true)
 	switch {
 	case change.Refused != nil:
 	case trouble.impossible():

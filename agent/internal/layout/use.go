@@ -12,11 +12,17 @@ import (
 
 // Use is who has a card, or counts on it.
 type Use struct {
+	// Alike is the Target's.
+	Alike    []string
 	Cordoned bool
+	// DriverUpgrade is true while the GPU Operator replaces the nvidia driver.
+	DriverUpgrade bool
 	// KubeletErr is set if it is not known which pods have it.
 	KubeletErr error
 	// Undescribed is true until NVML has given the card's UUID. Other plugins know the card by that UUID.
 	Undescribed bool
+	// NVMLClosedWhile says why NVML cannot be asked, if that is so.
+	NVMLClosedWhile string
 	// Pods have units of it. Each is in words, such as "pod ns/name".
 	Pods []string
 	// Plugins are the resource names under which others offer it.
@@ -42,19 +48,21 @@ type ClassUse struct {
 
 // obstacle returns the first reason for which some steps may not be taken, or nil.
 func (u Use) obstacle(card *sysfs.Card, steps []Step) *Trouble {
-	switch {
-	case card.BootDisplay:
+	moves := slices.DeleteFunc(slices.Clone(steps), Step.movesNothing)
+	switch strangers := u.strangers(card, moves); {
+	case card.BootDisplay && slices.ContainsFunc(moves, func(s Step) bool { return s.Device == card.Address }):
 		return waiting(v1alpha1.ReasonBootDisplay, "it is the host's boot display; choose another in the firmware and reboot, or leave it out of the layout")
-	case len(card.Others) > 0:
-		var others []string
-		for _, f := range card.Others {
-			others = append(others, fmt.Sprintf("%s (%s, on %s)", f.Address, f.PCIID, cmp.Or(f.Driver, "no driver")))
-		}
-		return waiting(v1alpha1.ReasonSharedGroup, "its IOMMU group also holds %s; enable ACS in the firmware, or move the card to another slot", some(others))
+	case len(strangers) > 0:
+		return waiting(v1alpha1.ReasonSharedGroup, "its IOMMU group also holds %s; enable ACS in the firmware, or move the card to another slot", some(strangers))
+	case u.DriverUpgrade && card.IsNVIDIA():
+		return waiting(v1alpha1.ReasonDriverUpgrade, "the GPU Operator is upgrading the driver; it changes when that has ended")
 	case u.Cordoned:
 		return waiting(v1alpha1.ReasonCordoned, "it is cordoned; it changes when it is taken off the GPUNode's spec.cordoned")
 	case u.KubeletErr != nil:
 		return waiting(v1alpha1.ReasonKubeletUnavailable, "it may be in use, and kubelet's pod-resources socket does not answer; check that kubelet runs, and --kubelet-dir")
+	case u.Undescribed && u.NVMLClosedWhile != "":
+		return waiting(v1alpha1.ReasonOtherPlugin, "another device plugin has GPUs by their UUIDs, and only NVML can tell whether this is one; "+
+			"NVML is closed while %s", u.NVMLClosedWhile)
 	case u.Undescribed:
 		return changing("ask NVML about it")
 	case len(u.Pods) > 0:
@@ -62,9 +70,30 @@ func (u Use) obstacle(card *sysfs.Card, steps []Step) *Trouble {
 	case len(u.Plugins) > 0:
 		return waiting(v1alpha1.ReasonOtherPlugin, "another device plugin offers it as %s; it changes when that one withdraws it or stops", some(u.Plugins))
 	}
-	if users := u.hostUsers(card, steps); len(users) > 0 {
+	if users := u.hostUsers(card, moves); len(users) > 0 {
 		return waiting(v1alpha1.ReasonHostUse, "it is open in %s on the host; it changes when that ends", some(users))
 	}
+	return u.held()
+}
+
+// strangers returns the members of the card's IOMMU group that stand in the way of some moves to another driver.
+// A group is either the host's or a VM's, so its members must all go the same way.
+func (u Use) strangers(card *sysfs.Card, moves []Step) (strangers []string) {
+	if len(moves) == 0 {
+		return nil
+	}
+	toVFIO := endsOnVFIO(moves)
+	for _, f := range card.Others {
+		named := slices.ContainsFunc(card.Others, func(other sysfs.Function) bool { return slices.Contains(u.Alike, other.Address) && f.PartOf(other) })
+		if !named && (!toVFIO || !f.OnVFIO() && f.Driver != "pci-stub") {
+			strangers = append(strangers, fmt.Sprintf("%s (%s, on %s)", f.Address, f.PCIID, cmp.Or(f.Driver, "no driver")))
+		}
+	}
+	return strangers
+}
+
+// held returns a Trouble if the node cannot spare the card's units.
+func (u Use) held() *Trouble {
 	for _, class := range u.Classes {
 		if u.HoldsUnknown {
 			return waiting(v1alpha1.ReasonAPIUnavailable, "a hold may need its units of class %s, and the API server has not listed this node's GPUDevices", class.Name)
@@ -78,19 +107,19 @@ func (u Use) obstacle(card *sysfs.Card, steps []Step) *Trouble {
 }
 
 // hostUsers returns the processes that have the card open. NVIDIA's daemons keep every card open, and are left out.
-// nvidia-persistenced counts only for an unbind, which it would make hang.
-func (u Use) hostUsers(card *sysfs.Card, steps []Step) (users []string) {
+// nvidia-persistenced counts only for an unbind, which it would make hang. With no moves, only VMs' processes count.
+func (u Use) hostUsers(card *sysfs.Card, moves []Step) (users []string) {
 	if u.Processes == nil {
 		return nil
 	}
 	daemons, processes := []string{"nvidia-vgpu-mgr", "nvidia-vgpud"}, u.Processes()
-	if !slices.ContainsFunc(steps, func(s Step) bool { return s.Verb == bind && s.Device == card.Address }) {
+	if !slices.ContainsFunc(moves, func(s Step) bool { return s.Verb == bind && s.Device == card.Address }) {
 		daemons = append(daemons, "nvidia-persiste") // The kernel keeps 15 bytes of a name.
 	}
 	for _, node := range card.Nodes {
 		for _, p := range processes[node] {
-			if !slices.Contains(daemons, p.Name) {
-				users = append(users, fmt.Sprintf("%s (process %d)", p.Name, p.PID))
+			if !slices.Contains(daemons, p.Name) && (len(moves) > 0 || strings.HasPrefix(node, "/dev/vfio/")) {
+				users = append(users, p.String())
 			}
 		}
 	}

@@ -49,6 +49,8 @@ func (w Want) equal(other Want) bool {
 type Target struct {
 	Address, Layout string
 	Want            Want
+	// Alike are the addresses of the cards that layouts ask to be in the same mode.
+	Alike []string
 	// Trouble is set if nothing can be planned for it.
 	Trouble *Trouble
 }
@@ -77,12 +79,22 @@ func Targets(layouts []Layout, cards []sysfs.Function) []Target {
 			for _, address := range rule.Addresses {
 				address = strings.ToLower(address)
 				if !slices.ContainsFunc(cards, func(card sysfs.Function) bool { return card.Address == address }) {
-					targets[address] = Target{address, l.Name, wantOf(rule), failed(v1alpha1.ReasonNoSuchCard, "this node has no GPU at that address; name the card itself, not one of its other functions")}
+					targets[address] = Target{address, l.Name, wantOf(rule), nil, failed(v1alpha1.ReasonNoSuchCard, "this node has no GPU at that address; name the card itself, not one of its other functions")}
 				}
 			}
 		}
 	}
-	return slices.SortedFunc(maps.Values(targets), func(a, b Target) int { return cmp.Compare(a.Address, b.Address) })
+	sorted := slices.SortedFunc(maps.Values(targets), func(a, b Target) int { return cmp.Compare(a.Address, b.Address) })
+	byMode := map[v1alpha1.Mode][]string{}
+	for _, t := range sorted {
+		if t.Trouble == nil {
+			byMode[t.Want.Mode] = append(byMode[t.Want.Mode], t.Address)
+		}
+	}
+	for i, t := range sorted {
+		sorted[i].Alike = byMode[t.Want.Mode]
+	}
+	return sorted
 }
 
 func admits(list []string, text string) bool {

@@ -22,25 +22,26 @@ const (
 
 var errNoLibrary = errors.New(libraryName + " is not under the host's root or /run/nvidia/driver")
 
-// Card is what NVML knows of a card. What the driver cannot tell is zero.
+// Card is what NVML knows of a card. What the driver cannot tell is zero. The agent's state stores it.
 type Card struct {
-	Model, UUID string
-	Memory      uint64
-	VGPUTypes   map[uint32]VGPUType
+	Model     string              `json:"model,omitempty"`
+	UUID      string              `json:"uuid,omitempty"`
+	Memory    uint64              `json:"memory,omitempty"`
+	VGPUTypes map[uint32]VGPUType `json:"vgpuTypes,omitempty"`
 }
 
 // VGPUType is a kind of vGPU that a card supports.
 type VGPUType struct {
-	Name   string
-	Memory uint64
+	Name   string `json:"name,omitempty"`
+	Memory uint64 `json:"memory,omitempty"`
 	// Most is how many fit on the card.
-	Most int
+	Most int `json:"most,omitempty"`
 }
 
 // Request names cards by PCI address.
 type Request struct {
 	Describe []string
-	// Watch are the cards whose faults to follow. They are held open.
+	// Watch are the cards whose faults to follow. If there are any, every card on the driver stays open.
 	Watch []string
 }
 
@@ -56,12 +57,13 @@ type Report struct {
 func newReport() Report { return Report{Cards: map[string]Card{}, Faults: map[string]string{}} }
 
 func (r *Report) add(m message) {
-	switch {
-	case m.Card != nil:
+	if m.Card != nil {
 		r.Cards[m.Address] = *m.Card
-	case m.Fault != "" && r.Faults[m.Address] == "":
+	}
+	if m.Fault != "" && r.Faults[m.Address] == "" {
 		r.Faults[m.Address] = m.Fault
-	case m.Trouble != "":
+	}
+	if m.Trouble != "" {
 		r.Err = errors.New(m.Trouble)
 	}
 }
@@ -102,8 +104,8 @@ type Monitor struct {
 	// supersede ends the work on an earlier request.
 	supersede context.CancelFunc
 	report    Report
-	// serving names the cards that a probe may have open.
-	serving []string
+	// serving is true while a probe may be running.
+	serving bool
 }
 
 // NewMonitor returns a monitor that calls changed when the report changes. changed must not block.
@@ -124,11 +126,11 @@ func (m *Monitor) Sync(request Request) Report {
 	return report
 }
 
-// Holds reports whether a card may be open. Once it has been left out of the request, this turns false when the probe has gone.
-func (m *Monitor) Holds(address string) bool {
+// Open reports whether the cards may be open. Once the request is empty, this turns false when the probe has gone.
+func (m *Monitor) Open() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return slices.Contains(m.request.Describe, address) || slices.Contains(m.serving, address)
+	return len(m.request.Describe) > 0 || m.serving
 }
 
 // Run serves one request after another until ctx ends.
@@ -137,7 +139,7 @@ func (m *Monitor) Run(ctx context.Context) {
 		current, supersede := context.WithCancel(ctx)
 		m.mu.Lock()
 		request := m.request
-		m.supersede, m.serving = supersede, request.Describe
+		m.supersede, m.serving = supersede, len(request.Describe) > 0
 		m.mu.Unlock()
 		if len(request.Describe) > 0 {
 			m.serve(ctx, current, request)

@@ -13,10 +13,11 @@ import (
 // waitPeriod is how often a probe that follows faults shows that it is alive.
 const waitPeriod = 20 * time.Second
 
-const lost = "that the card has fallen off the bus"
-
-// applicationXIDs are a guest program's faults, not the card's.
-var applicationXIDs = []uint64{13, 31, 43, 45, 68, 109}
+// These complete the sentence "NVML reported ...".
+const (
+	lost    = "that the card has fallen off the bus"
+	toReset = "the need for a reset"
+)
 
 // probe makes the calls into the library. Symbols bind lazily, and calling one that
 // the driver lacks kills the process, so each is looked up first.
@@ -43,29 +44,15 @@ func (p probe) run(request Request) error {
 	if !p.hasAll("nvmlInit", "nvmlShutdown", "nvmlDeviceGetHandleByPciBusId") {
 		return errors.New("the library lacks NVML's basic calls")
 	}
-	if err := p.initialized(func() error { return p.describe(request.Describe) }); err != nil {
-		return err
-	}
-	if len(request.Watch) == 0 {
-		return nil
-	}
-	// Starting afresh closes the cards that were only to be described.
-	return p.initialized(func() error { return p.watch(request.Watch) })
-}
-
-func (p probe) initialized(work func() error) error {
-	var ret nvml.Return
-	if p.has("nvmlInitWithFlags") {
-		// Cards are then opened only as they are asked for.
-		ret = p.lib.InitWithFlags(nvml.INIT_FLAG_NO_ATTACH)
-	} else {
-		ret = p.lib.Init()
-	}
-	if ret != nvml.SUCCESS {
+	// Most drivers show no card under INIT_FLAG_NO_ATTACH.
+	if ret := p.lib.Init(); ret != nvml.SUCCESS {
 		return p.failed("nvmlInit", ret)
 	}
 	defer func() { _ = p.lib.Shutdown() }()
-	return work()
+	if err := p.describe(request.Describe); err != nil || len(request.Watch) == 0 {
+		return err
+	}
+	return p.watch(request.Watch)
 }
 
 // busID spells a PCI address as NVML does: 00000000:3B:00.0.
@@ -80,6 +67,10 @@ func (p probe) describe(addresses []string) error {
 		switch device, ret := p.lib.DeviceGetHandleByPciBusId(busID(address)); ret {
 		case nvml.SUCCESS:
 			m.Card = p.card(device)
+			// The XID may have come while NVML was closed.
+			if needed, _ := p.needsReset(device); needed {
+				m.Fault = toReset
+			}
 		case nvml.ERROR_GPU_IS_LOST:
 			m.Fault = lost
 		default:
@@ -199,10 +190,12 @@ func (p probe) next(set nvml.EventSet, watched map[nvml.Device]string) (message,
 	case ret != nvml.SUCCESS:
 		// If a card is lost, the next probe learns which when it opens them.
 		return message{}, p.failed("nvmlEventSetWait", ret)
-	case event.EventType&nvml.EventTypeXidCriticalError == 0 || slices.Contains(applicationXIDs, event.EventData):
+	case event.EventType&nvml.EventTypeXidCriticalError == 0:
 		return message{}, nil
 	case watched[event.Device] == "":
 		return message{}, fmt.Errorf("XID %d came from a card that was not asked for", event.EventData)
+	case !p.isFault(event.Device, event.EventData):
+		return message{}, nil
 	}
 	return message{Address: watched[event.Device], Fault: fmt.Sprintf("XID %d", event.EventData)}, nil
 }

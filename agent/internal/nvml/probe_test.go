@@ -1,6 +1,7 @@
 package nvml
 
 import (
+	"encoding/binary"
 	"testing"
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
@@ -31,6 +32,7 @@ func newDriver() *driver {
 			GetMemoryInfoFunc:          func() (nvml.Memory, nvml.Return) { return nvml.Memory{Total: 16 << 30}, nvml.SUCCESS },
 			GetSupportedVgpusFunc:      func() ([]nvml.VgpuTypeId, nvml.Return) { return nil, nvml.ERROR_NOT_SUPPORTED },
 			GetSupportedEventTypesFunc: func() (uint64, nvml.Return) { return nvml.EventTypeAll, nvml.SUCCESS },
+			GetFieldValuesFunc:         func([]nvml.FieldValue) nvml.Return { return nvml.ERROR_NOT_SUPPORTED },
 			RegisterEventsFunc:         func(uint64, nvml.EventSet) nvml.Return { return nvml.SUCCESS },
 		}
 	}
@@ -46,7 +48,6 @@ func newDriver() *driver {
 	}
 	d.Interface = &mock.Interface{
 		InitFunc:           func() nvml.Return { return nvml.SUCCESS },
-		InitWithFlagsFunc:  func(uint32) nvml.Return { return nvml.SUCCESS },
 		ShutdownFunc:       func() nvml.Return { return nvml.SUCCESS },
 		EventSetCreateFunc: func() (nvml.EventSet, nvml.Return) { return d.set, nvml.SUCCESS },
 		DeviceGetHandleByPciBusIdFunc: func(id string) (nvml.Device, nvml.Return) {
@@ -99,7 +100,36 @@ func TestOnlyTheCardsOwnXIDsAreFaults(t *testing.T) {
 	require.EqualError(t, err, "nvmlEventSetWait: ERROR_GPU_IS_LOST")
 	assert.Equal(t, map[string]string{second: "XID 79"}, report.Faults)
 	assert.Len(t, d.set.FreeCalls(), 1)
-	assert.Len(t, d.ShutdownCalls(), 2)
+	assert.Len(t, d.ShutdownCalls(), 1)
+}
+
+func TestXIDsAreJudgedByTheCatalogAndThenByTheDriver(t *testing.T) {
+	const cannotSay = -1
+	isFault := func(xid uint64, action nvml.DeviceGpuRecoveryAction) bool {
+		d := newDriver()
+		d.cards[first].GetFieldValuesFunc = func(fields []nvml.FieldValue) nvml.Return {
+			binary.NativeEndian.PutUint32(fields[0].Value[:], uint32(action))
+			if action == cannotSay {
+				fields[0].NvmlReturn = uint32(nvml.ERROR_NOT_SUPPORTED)
+			}
+			return nvml.SUCCESS
+		}
+		d.events = []nvml.EventData{{Device: d.cards[first], EventType: nvml.EventTypeXidCriticalError, EventData: xid}}
+		report, _ := d.probe(Request{Watch: []string{first}}, "")
+		return report.Faults[first] != ""
+	}
+	for _, xid := range []uint64{46, 48, 62, 64, 74, 79, 95, 109, 110, 119, 120, 136} {
+		assert.True(t, isFault(xid, nvml.GPU_RECOVERY_ACTION_NONE), xid)
+	}
+	for _, xid := range []uint64{8, 13, 31, 32, 43, 45, 63, 68, 69, 92, 94} {
+		assert.False(t, isFault(xid, cannotSay), xid)
+	}
+	for _, xid := range []uint64{145, 154, 999} {
+		assert.False(t, isFault(xid, nvml.GPU_RECOVERY_ACTION_NONE), xid)
+		assert.False(t, isFault(xid, nvml.GPU_RECOVERY_ACTION_DRAIN_P2P), xid)
+		assert.True(t, isFault(xid, nvml.GPU_RECOVERY_ACTION_NODE_REBOOT), xid)
+		assert.True(t, isFault(xid, cannotSay), xid)
+	}
 }
 
 func TestACardThatFailsToRegisterIsRetriedWhileTheOthersAreWatched(t *testing.T) {
@@ -134,7 +164,7 @@ func TestCardsThatReportNoFaultsAreNotHeldOpen(t *testing.T) {
 
 func TestASymbolThatIsMissingIsNeverCalled(t *testing.T) {
 	for symbol, remove := range map[string]func(*driver){
-		"nvmlInitWithFlags":                func(d *driver) { d.InitWithFlagsFunc = nil },
+		"nvmlDeviceGetFieldValues":         func(d *driver) { d.cards[first].GetFieldValuesFunc = nil },
 		"nvmlDeviceGetName":                func(d *driver) { d.cards[first].GetNameFunc = nil },
 		"nvmlDeviceGetUUID":                func(d *driver) { d.cards[first].GetUUIDFunc = nil },
 		"nvmlDeviceGetMemoryInfo":          func(d *driver) { d.cards[first].GetMemoryInfoFunc = nil },

@@ -29,9 +29,13 @@ const (
 
 // Use is a device that a pod has.
 type Use struct {
+	// Resource and ID are a device plugin's, or else a DRA driver's name and its name for the device.
 	Resource string                `json:"resource"`
 	ID       string                `json:"id"`
 	Pod      v1alpha1.PodReference `json:"pod"`
+	// Claim is the ResourceClaim's name, if the pod has the device through DRA. CDIDevices then has its CDI names, parted by spaces.
+	Claim      string `json:"claim,omitempty"`
+	CDIDevices string `json:"cdiDevices,omitempty"`
 }
 
 // View is what kubelet knows.
@@ -180,16 +184,31 @@ func (c *Client) uses(ctx context.Context) (uses []Use, informed bool, err error
 	for _, pod := range response.GetPodResources() {
 		informed = informed || !strings.HasSuffix(pod.Name, c.staticSuffix)
 		for _, container := range pod.Containers {
-			for _, devices := range container.Devices {
-				for _, id := range devices.DeviceIds {
-					uses = append(uses, Use{devices.ResourceName, id, v1alpha1.PodReference{Namespace: pod.Namespace, Pod: pod.Name}})
-				}
-			}
+			uses = appendUses(uses, v1alpha1.PodReference{Namespace: pod.Namespace, Pod: pod.Name}, container)
 		}
 	}
 	// kubelet's order varies from call to call.
 	slices.SortFunc(uses, func(a, b Use) int {
-		return cmp.Or(cmp.Compare(a.ID, b.ID), cmp.Compare(a.Resource, b.Resource), cmp.Compare(a.Pod.Namespace, b.Pod.Namespace), cmp.Compare(a.Pod.Pod, b.Pod.Pod))
+		return cmp.Or(cmp.Compare(a.ID, b.ID), cmp.Compare(a.Resource, b.Resource), cmp.Compare(a.Pod.Namespace, b.Pod.Namespace), cmp.Compare(a.Pod.Pod, b.Pod.Pod),
+			cmp.Compare(a.Claim, b.Claim), cmp.Compare(a.CDIDevices, b.CDIDevices))
 	})
 	return uses, informed, err
+}
+
+func appendUses(uses []Use, pod v1alpha1.PodReference, container *api.ContainerResources) []Use {
+	for _, devices := range container.Devices {
+		for _, id := range devices.DeviceIds {
+			uses = append(uses, Use{Resource: devices.ResourceName, ID: id, Pod: pod})
+		}
+	}
+	for _, claim := range container.DynamicResources {
+		for _, device := range claim.ClaimResources {
+			names := make([]string, len(device.CdiDevices))
+			for i, cdi := range device.CdiDevices {
+				names[i] = cdi.Name
+			}
+			uses = append(uses, Use{device.DriverName, device.DeviceName, pod, claim.ClaimName, strings.Join(names, " ")})
+		}
+	}
+	return uses
 }

@@ -6,7 +6,7 @@ import (
 )
 
 // Every series names its node, so that the alerts work however the agents are scraped.
-// None names a unit or a pod: the GPUNode has those.
+// None names a vGPU or a pod: the GPUNode has those.
 var (
 	infoMetric = &metrics.Family{Name: "gpuberth_agent_info", Labels: []string{"node", "version"},
 		Help: "Always 1, for each running agent."}
@@ -25,7 +25,13 @@ var (
 	kubeletMetric = &metrics.Family{Name: "gpuberth_agent_kubelet_up", Labels: []string{"node"},
 		Help: "1 if kubelet's pod-resources API answers, otherwise 0."}
 	nvmlMetric = &metrics.Family{Name: "gpuberth_agent_nvml_up", Labels: []string{"node"},
-		Help: "0 if NVML is missing or failing, otherwise 1. Only nodes with a card on the nvidia driver have it."}
+		Help: "0 if NVML is missing or failing, otherwise 1. Only nodes with a card on the nvidia driver have it, and not while the agent keeps NVML closed."}
+	linkWidthMetric = &metrics.Family{Name: "gpuberth_agent_link_lanes", Labels: []string{"node", "card"},
+		Help: "The width of a card's PCIe link, where the kernel knows it. card is its PCI address."}
+	maxLinkWidthMetric = &metrics.Family{Name: "gpuberth_agent_link_max_lanes", Labels: []string{"node", "card"},
+		Help: "The greatest width that both a card and its port can have."}
+	linkErrorsMetric = &metrics.Family{Name: "gpuberth_agent_pcie_errors_total", Labels: []string{"node", "card", "severity"},
+		Help: "Errors that a card and its port have reported since the node booted. severity is fatal or nonfatal."}
 	currentMetric = &metrics.Family{Name: "gpuberth_agent_gpunode_current", Labels: []string{"node"},
 		Help: "0 until the agent has reached the API server, and while it cannot write its GPUNode; otherwise 1."}
 )
@@ -53,6 +59,14 @@ func (s *Server) metrics() []byte {
 		if n.withheld > 0 {
 			add(unhealthyMetric, n.withheld, key.class, key.reason)
 		}
+	}
+	for card, link := range last.links {
+		if link.Width > 0 {
+			add(linkWidthMetric, int64(link.Width), card)
+			add(maxLinkWidthMetric, int64(link.MaxWidth), card)
+		}
+		add(linkErrorsMetric, link.FatalErrors, card, "fatal")
+		add(linkErrorsMetric, link.NonFatalErrors, card, "nonfatal")
 	}
 	for resource, server := range last.servers {
 		stats := server.Stats()

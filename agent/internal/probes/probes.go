@@ -41,6 +41,8 @@ type Outcome struct {
 
 	units   map[unitKind]unitCount
 	servers map[string]*plugin.Server
+	// links are by the card's address.
+	links map[string]*v1alpha1.Link
 }
 
 type unitKind struct {
@@ -52,8 +54,11 @@ type unitCount struct{ healthy, withheld, used int64 }
 
 // Record counts the units and keeps the outcome.
 func (s *Server) Record(o Outcome, units []*inventory.Unit, offers map[string]*offer.Offer) {
-	o.units, o.servers = map[unitKind]unitCount{}, map[string]*plugin.Server{}
+	o.units, o.servers, o.links = map[unitKind]unitCount{}, map[string]*plugin.Server{}, map[string]*v1alpha1.Link{}
 	for _, u := range units {
+		if u.Link != nil {
+			o.links[u.ID] = u.Link
+		}
 		if !u.Healthy && !u.Withheld() && u.UsedBy == nil {
 			continue
 		}

@@ -1,5 +1,5 @@
 // Package state stores what the agent needs to start without the API server. From this module it imports
-// the packages whose values it stores: classify, handover, inventory, layout and podresources.
+// the packages whose values it stores: classify, handover, inventory, layout, nvml and podresources.
 package state
 
 import (
@@ -15,6 +15,7 @@ import (
 	"github.com/gpuberth/gpuberth/agent/internal/handover"
 	"github.com/gpuberth/gpuberth/agent/internal/inventory"
 	"github.com/gpuberth/gpuberth/agent/internal/layout"
+	"github.com/gpuberth/gpuberth/agent/internal/nvml"
 	"github.com/gpuberth/gpuberth/agent/internal/podresources"
 )
 
@@ -23,6 +24,8 @@ type state struct {
 	Classes  []classify.Class `json:"classes,omitempty"`
 	Cordoned []string         `json:"cordoned,omitempty"`
 	Layouts  []layout.Layout  `json:"layouts,omitempty"`
+	// DriverUpgrade is true while the GPU Operator has paused NVML's clients.
+	DriverUpgrade bool `json:"driverUpgrade,omitempty"`
 	// VGPUTypes holds profiles by PCI ID and type number.
 	VGPUTypes map[string]string `json:"vgpuTypes,omitempty"`
 	// Counters are the resource names whose device IDs only count up, and are no IOMMU groups.
@@ -35,6 +38,8 @@ type bootState struct {
 	BootID  string           `json:"bootID,omitempty"`
 	Aliases handover.Aliases `json:"aliases,omitempty"`
 	Faults  inventory.Faults `json:"faults,omitempty"`
+	// NVMLCards are by PCI address. They stand in for NVML while it is closed.
+	NVMLCards map[string]nvml.Card `json:"nvmlCards,omitempty"`
 	// Uses are the pods' uses of this host's units. They stand in for a restarted kubelet's list until that is complete.
 	// Informed identifies the last run of kubelet whose list was complete.
 	Uses     []podresources.Use `json:"uses,omitempty"`
@@ -73,6 +78,9 @@ func Load(dir, bootID string, log *slog.Logger) *File {
 	}
 	if f.VGPUTypes == nil {
 		f.VGPUTypes = map[string]string{}
+	}
+	if f.NVMLCards == nil {
+		f.NVMLCards = map[string]nvml.Card{}
 	}
 	if f.Faults == nil {
 		f.Faults = inventory.Faults{}

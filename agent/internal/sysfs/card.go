@@ -21,7 +21,9 @@ const (
 	NVIDIA  = "nvidia"
 	vfioPCI = "vfio-pci"
 
+	vgaClass    = 0x0300
 	audioClass  = 0x0403
+	hostBridge  = 0x0600
 	otherBridge = 0x0680
 )
 
@@ -32,13 +34,32 @@ var companionClasses = []uint32{audioClass, 0x0c03, 0x0c80}
 type Function struct {
 	Address, PCIID, Driver string
 	class                  uint32
+	// card is set on a virtual function among a Card's Others.
+	card string
 }
 
 // OnVFIO reports whether its driver is vfio-pci or a variant.
 func (f Function) OnVFIO() bool { return isVFIO(f.Driver) }
 
 // IsNVIDIA reports whether NVIDIA is its vendor.
-func (f Function) IsNVIDIA() bool { return strings.HasPrefix(f.PCIID, "10de:") }
+func (f Function) IsNVIDIA() bool { return IsNVIDIA(f.PCIID) }
+
+// IsNVIDIA reports whether a vendor:device is NVIDIA's.
+func IsNVIDIA(pciID string) bool { return strings.HasPrefix(pciID, "10de:") }
+
+// PartOf reports whether a member of a card's IOMMU group is that card, its companion or its virtual function.
+func (f Function) PartOf(card Function) bool {
+	return f.Address == card.Address || f.card == card.Address || f.companionOf(card, true)
+}
+
+// companionOf takes care with an integrated GPU, which shares its slot with the board's own controllers.
+// Those have another vendor's ID.
+func (f Function) companionOf(card Function, grouped bool) bool {
+	slot := func(f Function) string { return f.Address[:len(f.Address)-1] }
+	vendor, _, _ := strings.Cut(card.PCIID, ":")
+	ours := strings.HasPrefix(f.PCIID, vendor+":") || grouped && f.class>>8 == audioClass
+	return slot(f) == slot(card) && ours && slices.Contains(companionClasses, f.class>>8)
+}
 
 // Card is what a layout needs to know about a card.
 type Card struct {
@@ -50,6 +71,10 @@ type Card struct {
 	VFIODriver string
 	// Loaded says, for VFIODriver, vfio-pci and nvidia, whether the driver is loaded.
 	Loaded map[string]bool
+	// Unloadable are the modules that VFIO lacks for it, on a host where no pod may load one.
+	Unloadable []string
+	// InDisplayMode is true for a card with display outputs and no SR-IOV, under NVIDIA's vGPU driver.
+	InDisplayMode bool
 	// VFs counts the enabled virtual functions, and UnboundVFs those of them with no driver. TotalVFs is the card's limit.
 	VFs, UnboundVFs, TotalVFs int
 	// Parents are where its vGPUs are made: the card itself, or its virtual functions.
@@ -172,12 +197,11 @@ func (h Host) readNeighbours(c *Card, parts []string) error {
 		}
 		// A member that cannot be read goes to Others.
 		f, _ := h.function(address)
-		// An integrated GPU shares its slot with the board's own controllers, which have another vendor's ID.
-		sameSlot, grouped := address[:len(address)-1] == c.Address[:len(c.Address)-1], slices.Contains(members, address)
-		ours := strings.HasPrefix(f.PCIID, c.PCIID[:len("10de:")]) || grouped && f.class>>8 == audioClass
-		if sameSlot && ours && slices.Contains(companionClasses, f.class>>8) {
+		grouped, bridge := slices.Contains(members, address), f.class>>8 == pciBridge || f.class>>8 == hostBridge && f.Driver == ""
+		if f.companionOf(c.Function, grouped) {
 			c.Companions = append(c.Companions, f)
-		} else if f.class>>8 != pciBridge && grouped {
+		} else if grouped && !bridge {
+			f.card, _ = h.linkName(pciDevices + address + "/physfn")
 			c.Others = append(c.Others, f)
 		}
 	}
@@ -196,6 +220,10 @@ func (h Host) readDrivers(c *Card) {
 	for _, driver := range []string{c.VFIODriver, vfioPCI, NVIDIA} {
 		c.Loaded[driver] = h.exists(pciDrivers + driver)
 	}
+	if h.talos {
+		c.Unloadable = h.missingModules(c.VFIODriver, vfioPCI)
+	}
+	c.InDisplayMode = c.Driver == NVIDIA && c.class>>8 == vgaClass && c.TotalVFs == 0 && h.exists("/sys/module/nvidia_vgpu_vfio")
 }
 
 // variantDriver returns the module that has an alias for the function under VFIO, or "".

@@ -36,17 +36,23 @@ func pathError(path string, err error) error {
 }
 
 func (h Host) read(path string) (string, error) {
+	var page [pageSize]byte
+	n, err := h.readInto(path, page[:])
+	return string(page[:n]), err
+}
+
+// readInto reads the start of a file.
+func (h Host) readInto(path string, buffer []byte) (int, error) {
 	fd, err := h.open(path, unix.O_NONBLOCK)
 	if err != nil {
-		return "", pathError(path, err)
+		return 0, pathError(path, err)
 	}
 	defer func() { _ = unix.Close(fd) }()
-	var page [pageSize]byte
-	n, err := retry(func() (int, error) { return unix.Read(fd, page[:]) })
+	n, err := retry(func() (int, error) { return unix.Read(fd, buffer) })
 	if err != nil {
-		return "", pathError(path, err)
+		return 0, pathError(path, err)
 	}
-	return string(page[:n]), nil
+	return n, nil
 }
 
 // readAs reads an attribute and parses it.

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/naming"
@@ -18,12 +19,20 @@ const (
 	iommufd       = "/dev/iommu"
 	iommuGroups   = "/sys/kernel/iommu_groups/"
 
+	// type1 is VFIO's usual IOMMU backend.
+	type1 = "vfio_iommu_type1"
+
 	pciBridge   = 0x0604
 	maxBlockers = 6
 )
 
-// shared is what all units of a host depend on.
-type shared struct {
+// pass is one reading of a host. It keeps what several units depend on.
+type pass struct {
+	Host
+	// answered says, for each card that has been asked, whether it is on the bus.
+	answered     map[string]bool
+	framebuffers func() []*framebuffer
+
 	container, iommufd bool
 	// backend is false if VFIO is loaded without its module that programs the IOMMU. Groups then look usable but are not.
 	backend bool
@@ -31,25 +40,27 @@ type shared struct {
 	iommufdOnly bool
 }
 
-func (h Host) readShared() shared {
-	s := shared{container: h.exists(vfioContainer), iommufd: h.exists(iommufd)}
-	s.backend = h.exists("/sys/module/vfio_iommu_type1") || !h.exists("/sys/module/vfio") || h.exists("/sys/module/vfio_iommu_spapr_tce")
-	if !s.backend && s.iommufd {
+func (h Host) newPass() *pass {
+	p := &pass{Host: h, answered: map[string]bool{}, container: h.exists(vfioContainer), iommufd: h.exists(iommufd)}
+	p.framebuffers = sync.OnceValue(func() []*framebuffer { return parseFramebuffers(h.lines("/proc/iomem")) })
+	p.backend = h.exists("/sys/module/"+type1) || !h.exists("/sys/module/vfio") || h.exists("/sys/module/vfio_iommu_spapr_tce")
+	if !p.backend && p.iommufd {
 		// vfio pulls iommufd in wherever it was built, so /dev/iommu alone proves nothing.
 		release, _ := h.read("/proc/sys/kernel/osrelease")
 		modules, _ := h.list("/lib/modules/" + strings.TrimSpace(release) + "/kernel/drivers/vfio")
-		s.iommufdOnly = !slices.ContainsFunc(modules, func(name string) bool { return strings.HasPrefix(name, "vfio_iommu_type1.") })
+		p.iommufdOnly = !slices.ContainsFunc(modules, func(name string) bool { return strings.HasPrefix(name, type1+".") })
 	}
-	return s
+	return p
 }
 
 // Confirm reads healthy units again. It returns their device nodes, or an error if any is no longer what Scan found.
 func (h Host) Confirm(units []*Unit) ([]string, error) {
-	shared := h.readShared()
+	p := h.newPass()
 	var nodes []string
 	for _, found := range units {
 		now := found.identity()
-		h.inspect(&now, shared)
+		p.inspect(&now, false)
+		p.inspectBus(&now, false)
 		switch {
 		case !now.Healthy && !h.exists(now.dir):
 			return nil, fmt.Errorf("%s has gone from the host", found.ID)
@@ -76,22 +87,27 @@ func (h Host) readGroup(u *Unit) string {
 }
 
 // inspect reads what can change about a unit, and withholds it for the first thing that must be mended.
-func (h Host) inspect(u *Unit, shared shared) {
-	group := h.readGroup(u)
+// With firmware, it also reads what the firmware has set up. That never gets worse for a unit that has passed.
+func (p *pass) inspect(u *Unit, firmware bool) {
+	group := p.readGroup(u)
 	if u.Type == v1alpha1.UnitMDev {
-		h.inspectMDev(u)
+		// An mdev is alone in a group that no IOMMU backs.
+		p.inspectMDev(u)
 	} else {
-		h.inspectFunction(u)
-	}
-	if u.IOMMUGroup == nil {
-		return
-	}
-	// An mdev is alone in its group.
-	if u.Type != v1alpha1.UnitMDev {
-		h.inspectGroup(u, group)
+		p.inspectFunction(u)
+		if firmware && u.Healthy && !u.Console {
+			p.inspectRegions(u, group)
+		}
+		p.inspectDriver(u)
+		if u.IOMMUGroup != nil {
+			p.inspectGroup(u, group)
+		}
+		if firmware && u.Healthy && u.Type == v1alpha1.UnitPassthrough {
+			p.inspectFramebuffer(u)
+		}
 	}
 	if u.Healthy {
-		h.findDeviceNodes(u, group, shared)
+		p.findDeviceNodes(u, group)
 	}
 }
 
@@ -119,7 +135,7 @@ func (h Host) inspectFunction(u *Unit) {
 	driver, err := h.linkName(u.dir + "/driver")
 	u.unreadable(err)
 	u.Driver = driver
-	u.Console = u.isConsole()
+	u.Console = Function{PCIID: u.PCIID, Driver: driver, class: u.class}.isConsole()
 	if u.Type == v1alpha1.UnitVF {
 		h.inspectVF(u)
 	} else if count, _ := readAs(h, u.dir+"/sriov_numvfs", parseNumber); count > 0 {
@@ -132,37 +148,27 @@ func (h Host) inspectFunction(u *Unit) {
 			"turn off Intel VMD for this slot in the firmware, or move the card")
 	case u.IOMMUGroup == nil:
 		u.Withhold(v1alpha1.ReasonNoIOMMU, "has no IOMMU group; %s", enableIOMMU)
-	case u.VGPUType != 0 || isVFIO(driver):
-		// NVIDIA's vGPU functions reach VFIO through the nvidia driver.
-	case driver == "":
-		u.Withhold(v1alpha1.ReasonNoDriver, "has no driver; %s", bindToVFIO(u.ID))
+	}
+}
+
+func (h Host) inspectDriver(u *Unit) {
+	switch {
 	case u.Console:
-		u.Withhold(v1alpha1.ReasonHostDriver, "is the host's console, on the driver %s; leave it there", driver)
+		// Whatever else it lacks, no advice may lead its owner to give it away.
+		u.Message = "is the host's console; leave it as it is"
+		reason := v1alpha1.ReasonNoDriver
+		if u.Driver != "" {
+			reason, u.Message = v1alpha1.ReasonHostDriver, "is the host's console, on the driver "+u.Driver+"; leave it there"
+		}
+		u.Healthy, u.Reason = false, cmp.Or(u.Reason, reason)
+	case !u.Healthy || u.VGPUType != 0 || isVFIO(u.Driver):
+		// NVIDIA's vGPU functions reach VFIO through the nvidia driver.
+	case u.Driver == "":
+		u.Withhold(v1alpha1.ReasonNoDriver, "has no driver; %s", h.bindToVFIO(u.ID))
 	default:
 		u.Withhold(v1alpha1.ReasonHostDriver, "is on the host's driver %s; to give it to VMs, stop what uses it and %s%s",
-			driver, bindToVFIO(u.ID), h.vgpuAdvice(u))
+			u.Driver, h.bindToVFIO(u.ID), h.vgpuAdvice(u))
 	}
-	if u.Console && !u.Healthy && u.Reason != v1alpha1.ReasonHostDriver {
-		u.Message = "is the host's console, and best left alone: " + u.Message
-	}
-}
-
-// vgpuAdvice names the other way to use a card that can host vGPUs and has none, as after every boot.
-func (h Host) vgpuAdvice(u *Unit) string {
-	if h.exists(u.dir + "/mdev_supported_types") {
-		return "; or for vGPUs leave it there and " + createMDev(u)
-	}
-	switch total, _ := readAs(h, u.dir+"/sriov_totalvfs", parseNumber); {
-	case total == 0:
-		return ""
-	case u.Driver == "nvidia":
-		return "; or for vGPUs leave it there and run: /usr/lib/nvidia/sriov-manage -e " + u.ID
-	}
-	return "; or for vGPUs leave it there and write their number to " + u.dir + "/sriov_numvfs"
-}
-
-func createMDev(u *Unit) string {
-	return "write a new UUID to " + u.dir + "/mdev_supported_types/TYPE/create"
 }
 
 // inspectVF reads the vGPU type of a virtual function whose vendor gives it one. Others are plain functions.
@@ -203,9 +209,11 @@ func (h Host) inspectGroup(u *Unit, group string) {
 		if driver == "" || driver == "pci-stub" || driver == "pcieport" || isVFIO(driver) {
 			continue
 		}
-		mend := "if the host can spare it, " + bindToVFIO(member)
-		if class, _ := readAs(h, dir+member+"/class", parseClass); class>>8 == pciBridge {
+		mend := "if the host can spare it, " + h.bindToVFIO(member)
+		if f, _ := h.function(member); f.class>>8 == pciBridge {
 			mend = "VFIO takes no bridge, so unbind it"
+		} else if f.isConsole() {
+			mend = "that is the host's console, so enable ACS in the firmware or move the card"
 		} else if member == u.Card || u.Card != "" && u.Driver == driver {
 			mend = "that is the same card, so enable ACS and ARI in the firmware"
 		}
@@ -221,21 +229,21 @@ func (h Host) inspectGroup(u *Unit, group string) {
 	u.Withhold(v1alpha1.ReasonGroupNotViable, "shares IOMMU group %s with %s", group, strings.Join(blockers, ", and with "))
 }
 
-func (h Host) findDeviceNodes(u *Unit, group string, shared shared) {
+func (p *pass) findDeviceNodes(u *Unit, group string) {
 	node, cdev := vfioDir+group, ""
-	if shared.iommufd {
-		cdev = h.cdev(u)
+	if p.iommufd {
+		cdev = p.cdev(u)
 	}
-	switch present := h.exists(node); {
-	case !present && h.exists(vfioDir+"noiommu-"+group):
+	switch present := p.exists(node); {
+	case !present && p.exists(vfioDir+"noiommu-"+group):
 		u.Withhold(v1alpha1.ReasonNoIOMMU, "is in VFIO's no-IOMMU mode, which isolates nothing; %s", enableIOMMU)
 	case !present:
 		u.Withhold(v1alpha1.ReasonDeviceNodeMissing, "%s does not exist; bind the device to its driver again, "+
 			"and check that the agent sees the host's /dev", node)
-	case !shared.container:
-		u.Withhold(v1alpha1.ReasonDeviceNodeMissing, "%s does not exist; run: modprobe vfio", vfioContainer)
-	case !shared.backend && (!shared.iommufdOnly || cdev == ""):
-		u.Withhold(v1alpha1.ReasonModuleMissing, "VFIO has no IOMMU backend; run: modprobe vfio_iommu_type1")
+	case !p.container:
+		u.Withhold(v1alpha1.ReasonDeviceNodeMissing, "%s does not exist; %s", vfioContainer, p.load("vfio"))
+	case !p.backend && (!p.iommufdOnly || cdev == ""):
+		u.Withhold(v1alpha1.ReasonModuleMissing, "VFIO has no IOMMU backend; %s", p.load(type1))
 	case cdev != "":
 		u.DeviceNodes = []string{vfioContainer, node, iommufd, cdev}
 	default:
@@ -256,9 +264,3 @@ func (h Host) cdev(u *Unit) string {
 
 // isVFIO reports whether a driver is vfio-pci or a variant, such as nvgrace_gpu_vfio_pci or xe-vfio-pci.
 func isVFIO(driver string) bool { return strings.Contains(driver, "vfio") }
-
-const enableIOMMU = "enable VT-d, AMD-Vi or, on arm64, the SMMU in the firmware and, on Intel, boot with intel_iommu=on"
-
-func bindToVFIO(address string) string {
-	return "bind it to VFIO: driverctl set-override " + address + " vfio-pci"
-}

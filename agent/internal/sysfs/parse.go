@@ -29,6 +29,27 @@ func parseNumber(text string) (int32, error) {
 	return int32(value), nil
 }
 
+// parseLanes parses a link's width. The kernel gives 0, 63 or 255 where it knows none, and that is 0 here.
+func parseLanes(text string) (int32, error) {
+	const widest = 32
+	if lanes, err := parseNumber(text); err != nil || lanes <= widest {
+		return lanes, err
+	}
+	return 0, nil
+}
+
+// parseErrorTotal parses aer_dev_fatal or aer_dev_nonfatal: a row for each kind of error, then one such as "TOTAL_ERR_FATAL 2".
+func parseErrorTotal(text string) int64 {
+	for row := range strings.Lines(text) {
+		if words := strings.Fields(row); len(words) == 2 && strings.HasPrefix(words[0], "TOTAL_ERR_") {
+			// A count that is out of range gives the largest, and two of those can still be added.
+			total, _ := strconv.ParseUint(words[1], 10, 52)
+			return int64(total)
+		}
+	}
+	return 0
+}
+
 // parseVGPUTypes parses creatable_vgpu_types: a heading, then rows such as "1155  : NVIDIA L40S-12Q".
 func parseVGPUTypes(text string) map[uint32]string {
 	types := map[uint32]string{}
@@ -64,5 +85,7 @@ func parseUpstream(path string) []string {
 func isAddress(name string) bool {
 	domain, rest, _ := strings.Cut(name, ":")
 	return len(domain) >= 4 && len(rest) == len("00:00.0") && rest[2] == ':' && rest[5] == '.' &&
-		strings.Trim(domain+rest[:2]+rest[3:5]+rest[6:], "0123456789abcdef") == ""
+		isHex(domain+rest[:2]+rest[3:5]+rest[6:])
 }
+
+func isHex(text string) bool { return strings.Trim(text, "0123456789abcdef") == "" }

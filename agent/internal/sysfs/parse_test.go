@@ -77,3 +77,58 @@ func FuzzParseUpstream(f *testing.F) {
 		require.Equal(t, upstream, parseUpstream(strings.Join(upstream, "/")+"/device"))
 	})
 }
+
+func FuzzParseLink(f *testing.F) {
+	for _, seed := range []string{"16\n", "255", "DLP 1\nTOTAL_ERR_FATAL 3\n", "TOTAL_ERR_NONFATAL 18446744073709551615", "TOTAL_ERR_ -1", ""} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		lanes, _ := parseLanes(text)
+		require.True(t, 0 <= lanes && lanes <= 32, lanes)
+		total := parseErrorTotal(text)
+		require.GreaterOrEqual(t, total+total, total)
+		require.Equal(t, total, parseErrorTotal(fmt.Sprintf("Undefined 9\nTOTAL_ERR_FATAL %d\n", total)))
+	})
+}
+
+func FuzzParseFirmware(f *testing.F) {
+	for _, seed := range []string{
+		"0x00000000bdf83000 0x00000000bdf84fff direct\n0x0 0x1 msi\n", "0x0 0x1 direct-relaxable", "0xe0000000 0xefffffff 0x40200\n0x0 0x0 0x0",
+		"e0000000-efffffff : 0000:b3:00.0\n  e0000000-e02fffff : efifb\n", "0-0 : BOOTFB\xff\n 0-0 : 0000:01:00.0", " : ", "",
+	} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		require.Empty(t, parseDirectRegion(strings.ReplaceAll(text, "direct", "direct-relaxable")))
+		require.NotEmpty(t, parseDirectRegion(text+"\n0x1 0x2 direct\n"))
+		for _, bar := range parseBARs(text) {
+			require.False(t, bar.overlaps(span{}), "an address that is hidden overlaps nothing")
+		}
+		for _, kept := range parseFramebuffers(strings.SplitSeq(text, "\n")) {
+			require.True(t, utf8.ValidString(kept.name))
+			for _, function := range kept.functions {
+				require.True(t, isAddress(function) && strings.Contains(text, function), function)
+			}
+		}
+	})
+}
+
+func FuzzIsAnswer(f *testing.F) {
+	for _, seed := range []string{"\xde\x10\x30\x23\x06\x00\x10\x00\xa1\x00\x02\x03", "\xff\xff\xff\xff\xff", "\x01\x00", ""} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, rest string) {
+		require.True(t, isAnswer("\xde\x10"+rest))
+		require.Equal(t, rest == "" || strings.ReplaceAll(rest, "\xff", "") != "", isAnswer("\xff\xff\xff\xff"+rest))
+	})
+}
+
+func FuzzIsPodCgroup(f *testing.F) {
+	for _, seed := range []string{"0::/system.slice/libvirtd.service\n", "0::/pod", "0::/podman/x", "12:cpu:/../pod0f3c9a52/x\n", ""} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		require.True(t, isPodCgroup(text+"/pod0f3c9a52-7d1e/container"))
+		require.False(t, isPodCgroup(strings.ReplaceAll(text, "pod", "vm")))
+	})
+}

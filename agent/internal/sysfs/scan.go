@@ -22,14 +22,18 @@ const (
 )
 
 // Host is a machine's file system.
-type Host struct{ root string }
+type Host struct {
+	root  string
+	talos bool
+}
 
 // Open returns the host whose / is at root.
 func Open(root string) (Host, error) {
-	h := Host{strings.TrimSuffix(filepath.Clean(root), "/")}
+	h := Host{root: strings.TrimSuffix(filepath.Clean(root), "/")}
 	if !h.exists("/sys") || !h.exists("/dev") {
 		return h, fmt.Errorf("%s has no sys and dev directories: give --host-root the directory where the host's / is mounted", root)
 	}
+	h.talos = h.isTalos()
 	return h, nil
 }
 
@@ -46,7 +50,8 @@ func (h Host) BootID() string {
 // Trouble with one device withholds that unit. It fails only if a whole bus cannot be listed.
 //
 // known may be an earlier result for the same IDs, if no device has come or gone since. What never
-// changes about its healthy units is then not read again, which is more than half of the work.
+// changes about its healthy units is then not read again, which is more than half of the work, and
+// its sleeping cards are not woken. Leave a unit out of known to have it looked at in full.
 //
 // A busy card's units are withheld, and only their links are read: its driver may block other reads. busy may be nil.
 func (h Host) Scan(named map[string]bool, known []Unit, busy func(card string) bool) ([]Unit, error) {
@@ -75,7 +80,7 @@ func (h Host) Scan(named map[string]bool, known []Unit, busy func(card string) b
 		mdevsOn[u.Parent]++
 		units = append(units, u)
 	}
-	shared := h.readShared()
+	p := h.newPass()
 	for i := range units {
 		u := &units[i]
 		if busy != nil && busy(u.Physical()) {
@@ -87,22 +92,54 @@ func (h Host) Scan(named map[string]bool, known []Unit, busy func(card string) b
 		if n := mdevsOn[u.ID]; n > 0 {
 			u.Withhold(v1alpha1.ReasonHostsVGPUs, "hosts mdevs (%d), which are listed in its place; remove them to use it otherwise", n)
 		}
-		h.inspect(u, shared)
+		p.scan(u, find(known, u.ID))
 	}
 	// A device that was removed during the scan looks unreadable. Drop it.
 	units = slices.DeleteFunc(units, func(u Unit) bool { return !u.Healthy && !h.exists(u.dir) })
 	slices.SortFunc(units, func(a, b Unit) int { return cmp.Compare(a.ID, b.ID) })
 	h.nameVGPUTypes(units)
 	onePerGroup(units, named)
+	h.findHostUsers(units)
 	return units, nil
 }
 
-func recall(known []Unit, id string) (Unit, bool) {
-	i, ok := slices.BinarySearchFunc(known, id, func(u Unit, id string) int { return cmp.Compare(u.ID, id) })
-	if !ok || !known[i].Healthy {
-		return Unit{}, false
+// scan inspects a unit, and reads its link. before is what an earlier scan found, or nil.
+func (p *pass) scan(u, before *Unit) {
+	whole := u.Type == v1alpha1.UnitPassthrough
+	// Waking a card at every scan would cycle its power, and each time it might not come back.
+	asleep := whole && before != nil && before.silent == "" && p.asleep(u.ID)
+	if asleep {
+		p.answered[u.ID], u.Link = true, before.Link
 	}
-	return known[i].identity(), true
+	passed := before != nil && before.Healthy
+	p.inspect(u, !passed)
+	p.inspectBus(u, passed)
+	if whole && !asleep && !u.Console {
+		u.Link = p.readLink(u)
+	}
+}
+
+// Recovered reports whether a card that did not answer does now, or a process has closed a unit. Neither raises an event.
+func (h Host) Recovered(units []Unit, busy func(card string) bool) bool {
+	p := &pass{Host: h, answered: map[string]bool{}}
+	return slices.ContainsFunc(units, func(u Unit) bool {
+		return u.silent != "" && !busy(u.Physical()) && p.cardAnswers(u.silent) || u.OpenIn != nil && !h.stillOpen(u.OpenIn)
+	})
+}
+
+// find looks for a unit in a scan's result.
+func find(units []Unit, id string) *Unit {
+	if i, ok := slices.BinarySearchFunc(units, id, func(u Unit, id string) int { return cmp.Compare(u.ID, id) }); ok {
+		return &units[i]
+	}
+	return nil
+}
+
+func recall(known []Unit, id string) (Unit, bool) {
+	if u := find(known, id); u != nil && u.Healthy {
+		return u.identity(), true
+	}
+	return Unit{}, false
 }
 
 // listBus lists a bus's devices. A bus is absent until its module loads.
@@ -119,13 +156,16 @@ func (h Host) listBus(dir string) ([]string, error) {
 func (h Host) identifyFunction(address string, named map[string]bool) (u Unit, wanted bool) {
 	u = Unit{Unit: v1alpha1.Unit{ID: address, Type: v1alpha1.UnitPassthrough, Healthy: true}, dir: pciDevices + address}
 	class, classErr := readAs(h, u.dir+"/class", parseClass)
-	u.gpu = classErr != nil || isGPU(class)
-	if !u.gpu && len(named) == 0 {
+	u.class = class
+	if classErr != nil {
+		u.class = displayClass << 16
+	}
+	if !u.IsGPU() && len(named) == 0 {
 		return u, false
 	}
 	var idErr error
 	u.PCIID, idErr = h.pciID(u.dir)
-	if !u.gpu && !named[u.PCIID] {
+	if !u.IsGPU() && !named[u.PCIID] {
 		return u, false
 	}
 	card, cardErr := h.linkName(u.dir + "/physfn")
@@ -219,7 +259,7 @@ func onePerGroup(units []Unit, named map[string]bool) {
 		if named[a.PCIID] != named[b.PCIID] {
 			return named[a.PCIID]
 		}
-		return a.gpu && !b.gpu
+		return a.IsGPU() && !b.IsGPU()
 	}
 	chosen := map[int32]*Unit{}
 	for i := range units {

@@ -3,6 +3,7 @@ package sysfs
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -46,6 +47,14 @@ func TestAScanFromKnownUnitsFindsWhatAFreshOneDoes(t *testing.T) {
 	require.Len(t, known, 3)
 	require.True(t, known[1].Healthy && known[2].Healthy, "%+v", known)
 	assert.Equal(t, known, scan(known))
+
+	// Only a scan from scratch wakes a card, and so finds that it is dead. The next does not forget that.
+	for file, text := range map[string]string{"power_state": "D3cold\n", "power/runtime_status": "suspended\n", "config": strings.Repeat("\xff", 64)} {
+		require.NoError(t, os.WriteFile(place(gpu+"/"+file), []byte(text), 0o600))
+	}
+	assert.Equal(t, known, scan(known))
+	assert.Equal(t, v1alpha1.ReasonNotAnswering, scan(scan(nil))[1].Reason)
+	require.NoError(t, os.Remove(place(gpu+"/config")))
 
 	require.NoError(t, os.Remove(place(gpu+"/driver")))
 	require.NoError(t, os.Remove(place(mdevDevices+mdev)))

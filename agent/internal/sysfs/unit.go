@@ -6,8 +6,6 @@ package sysfs
 
 import (
 	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 )
@@ -24,16 +22,21 @@ type Unit struct {
 	Driver     string
 	// VGPUType is NVIDIA's number for the unit's vGPU type, or 0.
 	VGPUType uint32
+	// OpenIn is a process outside any pod that has the unit open, or nil. Scan leaves such a unit healthy.
+	OpenIn *Process
 
 	dir string
-	gpu bool
+	// class is a function's PCI class. It is a GPU's if it cannot be read.
+	class uint32
+	// silent is the function that does not answer, if that is why the unit is withheld.
+	silent string
 }
 
 // identity returns what never changes about a unit, ready to be inspected.
 func (u *Unit) identity() Unit {
 	return Unit{
 		Unit:   v1alpha1.Unit{ID: u.ID, Type: u.Type, PCIID: u.PCIID, Card: u.Card, NUMANode: u.NUMANode, Healthy: true},
-		Parent: u.Parent, Upstream: u.Upstream, dir: u.dir, gpu: u.gpu,
+		Parent: u.Parent, Upstream: u.Upstream, dir: u.dir, class: u.class,
 	}
 }
 
@@ -49,6 +52,14 @@ func (u *Unit) WithholdForChange() {
 	u.Withhold(v1alpha1.ReasonChanging, "its card is being set up as a GPULayout says; the GPUNode's status.cards has the step")
 }
 
+// WithholdForHostUse withholds it if it is OpenIn some process. A group opens once at a time, so a VM would fail.
+func (u *Unit) WithholdForHostUse() {
+	if u.OpenIn != nil {
+		u.Withhold(v1alpha1.ReasonHostUse, "%s has %s open, outside any pod, so no VM could; end that process, "+
+			"or cordon the unit if it is meant for the host", u.OpenIn, u.OpenIn.node)
+	}
+}
+
 // Physical returns the address of the card that the unit is, or is part of. It is empty if that is no PCI device.
 func (u *Unit) Physical() string {
 	if u.Type == v1alpha1.UnitPassthrough {
@@ -57,19 +68,17 @@ func (u *Unit) Physical() string {
 	return u.Card
 }
 
+// IsGPU is false for an mdev, and for a function that is listed only because a class names it.
+func (u *Unit) IsGPU() bool { return isGPU(u.class) }
+
+// OnNVIDIA reports whether the unit is a whole card on the nvidia driver.
+func (u *Unit) OnNVIDIA() bool { return u.Type == v1alpha1.UnitPassthrough && u.Driver == NVIDIA }
+
 // Vacant reports whether the function has no capacity of its own: that is in other units,
 // or is not made yet. It belongs to no class, so that nothing is counted twice.
 func (u *Unit) Vacant() bool {
 	return u.Reason == v1alpha1.ReasonHostsVGPUs || u.Reason == v1alpha1.ReasonNoVGPUType || u.Shadowed()
 }
-
-// isConsole reports that the unit is the display of a BMC or a hypervisor, and has not been set up for VMs.
-func (u *Unit) isConsole() bool {
-	return u.gpu && !isVFIO(u.Driver) && slices.ContainsFunc(consoles, func(id string) bool { return strings.HasPrefix(u.PCIID, id) })
-}
-
-// consoles are vendors, or single devices: ASPEED, Matrox, Huawei's iBMC, QEMU, Cirrus, virtio, VMware, QXL, Hyper-V, EC2.
-var consoles = []string{"1a03", "102b", "19e5:1711", "1234", "1013", "1af4", "15ad", "1b36", "1414", "1d0f:1111"}
 
 // Shadowed reports that the unit would be usable, but for another in its group.
 func (u *Unit) Shadowed() bool { return u.Reason == v1alpha1.ReasonSharedGroup }

@@ -80,6 +80,13 @@ func (t *Source) Rescan() {
 	t.Wake()
 }
 
+// ScanSoon brings the timed scan forward, unless a full one is about to come. It is for the goroutine that calls Next.
+func (t *Source) ScanSoon() {
+	if t.atScan == QuickScan {
+		t.scanAt = time.Now()
+	}
+}
+
 // Next waits until some work is due. With waiting, some unit waits for a change that raises no event.
 func (t *Source) Next(ctx context.Context, waiting bool, units int) Work {
 	if waiting {

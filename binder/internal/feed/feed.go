@@ -50,6 +50,7 @@ func New(c client.WithWatch, into *state.State) *Feed {
 			watch(&virtv1.KubeVirt{}, &virtv1.KubeVirtList{}),
 			watch(&v1alpha1.GPUBudget{}, &v1alpha1.GPUBudgetList{}),
 			watch(&v1alpha1.GPUWindow{}, &v1alpha1.GPUWindowList{}),
+			watch(&v1alpha1.GPUNode{}, &v1alpha1.GPUNodeList{}),
 			watch(&corev1.ResourceQuota{}, &corev1.ResourceQuotaList{}),
 			watch(&corev1.PersistentVolumeClaim{}, &corev1.PersistentVolumeClaimList{}),
 			watch(&corev1.PersistentVolume{}, &corev1.PersistentVolumeList{}),

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuberth/gpuberth/binder/internal/state"
+	"github.com/gpuberth/gpuberth/internal/quantity"
 	"github.com/gpuberth/gpuberth/model"
 )
 
@@ -104,6 +105,7 @@ func (w *watcher) Add(item any) error {
 		return fmt.Errorf("the watch on %T delivered a %T", w.obj, item)
 	}
 	trim(obj)
+	quantity.ClampBuiltIn(obj)
 	w.names[client.ObjectKeyFromObject(obj)] = w.lists
 	w.state.Update(func(s *model.Snapshot) { s.Set(obj) })
 	return nil

@@ -21,6 +21,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/internal/quantity"
 	"github.com/gpuberth/gpuberth/naming"
 )
 
@@ -50,6 +51,8 @@ func New(config *rest.Config, namespace string) (*Installation, error) {
 	}
 	config = rest.CopyConfig(config)
 	config.QPS = -1 // One request is made at a time.
+	config = rest.CopyConfig(config)
+	config.Wrap(quantity.ClampResponses(scheme))
 	c, err := client.New(config, client.Options{Scheme: scheme})
 	if err != nil {
 		return nil, fmt.Errorf("making a client: %w", err)

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"reflect"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,6 +24,7 @@ import (
 	"github.com/gpuberth/gpuberth/binder/internal/metrics"
 	"github.com/gpuberth/gpuberth/binder/internal/state"
 	"github.com/gpuberth/gpuberth/internal/message"
+	"github.com/gpuberth/gpuberth/internal/quantity"
 	"github.com/gpuberth/gpuberth/model"
 	"github.com/gpuberth/gpuberth/naming"
 )
@@ -55,7 +57,7 @@ func serve[T any, P interface {
 		}
 		// Field names are case-sensitive, as they are to the API server.
 		obj := P(new(T))
-		if err := kjson.UnmarshalCaseSensitivePreserveInts(req.Object.Raw, obj); err != nil {
+		if err := kjson.UnmarshalCaseSensitivePreserveInts(quantity.Clamp(req.Object.Raw, reflect.TypeFor[T]()), obj); err != nil {
 			return admission.Errored(http.StatusBadRequest, fmt.Errorf("reading the %s: %w", req.Kind.Kind, err))
 		}
 		obj.SetNamespace(req.Namespace)

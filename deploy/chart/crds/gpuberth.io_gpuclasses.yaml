@@ -323,8 +323,9 @@ spec:
               read it, so it names no node and no tenant.
             properties:
               conditions:
-                description: Conditions are Ready, Conflict while the class collides
-                  with another, and Permitted while KubeVirt does not permit it.
+                description: |-
+                  Conditions are Ready, Conflict while the class collides with another, Permitted while KubeVirt does not permit it, and
+                  MixedCards while it has Grace cards and others.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.

@@ -118,6 +118,10 @@ spec:
                   type: object
                 type: array
                 x-kubernetes-list-type: atomic
+              faultsNotFollowed:
+                description: FaultsNotFollowed says why the agent has closed NVML,
+                  while that hides the faults of cards whose vGPUs it offers.
+                type: string
               offered:
                 description: Offered counts the healthy units that have a class, used
                   or not.
@@ -161,6 +165,30 @@ spec:
                     iommuGroup:
                       format: int32
                       type: integer
+                    link:
+                      description: Link is the state of a whole card's PCIe link,
+                        where the kernel knows it. It withholds nothing.
+                      properties:
+                        fatalErrors:
+                          description: FatalErrors counts those that the card and
+                            the port have reported since the node booted.
+                          format: int64
+                          type: integer
+                        maxWidth:
+                          description: MaxWidth is the most that both the card and
+                            the port can have.
+                          format: int32
+                          type: integer
+                        nonFatalErrors:
+                          description: NonFatalErrors counts their other errors that
+                            could not be corrected.
+                          format: int64
+                          type: integer
+                        width:
+                          description: Width is the number of lanes that it has now.
+                          format: int32
+                          type: integer
+                      type: object
                     memory:
                       anyOf:
                       - type: integer
@@ -180,6 +208,10 @@ spec:
                         it.
                       format: int32
                       type: integer
+                    offeredAs:
+                      description: OfferedAs is the resource name under which another
+                        device plugin offers a unit that has no class.
+                      type: string
                     pciID:
                       description: PCIID is vendor:device, in lower case. An mdev
                         has its parent's.

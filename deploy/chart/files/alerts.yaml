@@ -78,7 +78,7 @@ groups:
       description: No VM can get GPUs on {{ $labels.instance }} while its agent is down, and holds will leave it. Run "kubectl describe" on the node and on its gpuberth-agent pod.
 
   - alert: GpuberthCardFaulty
-    expr: sum by (node) (gpuberth_agent_unhealthy_units{reason="Faulty"}) > 0
+    expr: sum by (node) (gpuberth_agent_unhealthy_units{reason=~"Faulty|NotAnswering"}) > 0
     labels: {severity: critical}
     annotations:
       summary: A card has failed.
@@ -86,12 +86,27 @@ groups:
 
   # A cordon is meant, and a unit in use under another name returns by itself.
   - alert: GpuberthUnitsWithheld
-    expr: sum by (node, reason) (gpuberth_agent_unhealthy_units{reason!~"Faulty|Cordoned|InUseElsewhere"}) > 0
+    expr: sum by (node, reason) (gpuberth_agent_unhealthy_units{reason!~"Faulty|NotAnswering|Cordoned|InUseElsewhere"}) > 0
     for: 15m
     labels: {severity: warning}
     annotations:
       summary: Units cannot be given to VMs.
       description: '{{ $value }} on {{ $labels.node }} are withheld as {{ $labels.reason }}. Run "kubectl gpuberth nodes" for the mend of each.'
+
+  - alert: GpuberthLinkNarrow
+    expr: max by (node, card) (gpuberth_agent_link_lanes < gpuberth_agent_link_max_lanes)
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: A card's PCIe link has lost lanes.
+      description: '{{ $labels.card }} on {{ $labels.node }} runs at x{{ $value }}, and is still offered. Run "kubectl gpuberth doctor", and check the card''s seat and riser.'
+
+  - alert: GpuberthPCIeErrors
+    expr: sum by (node, card) (increase(gpuberth_agent_pcie_errors_total[1h])) > 0
+    labels: {severity: warning}
+    annotations:
+      summary: A card's PCIe link has had errors that could not be corrected.
+      description: '{{ $labels.card }} on {{ $labels.node }} is still offered. Read the kernel''s log there, and cordon the card if they go on.'
 
   - alert: GpuberthAllocationFailed
     expr: sum by (node, resource) (increase(gpuberth_agent_allocations_total{result="failure"}[15m])) > 0

@@ -24,7 +24,7 @@ rules:
 - {apiGroups: [kubevirt.io], resources: [kubevirts], verbs: [patch]}
 {{- end }}
 - {apiGroups: [gpuberth.io], resources: [gpuclasses], verbs: [list, watch, patch]}
-- {apiGroups: [gpuberth.io], resources: [gpubudgets, gpuwindows], verbs: [list, watch]}
+- {apiGroups: [gpuberth.io], resources: [gpubudgets, gpuwindows, gpunodes], verbs: [list, watch]}
 # To read, before a refusal, what the watches may not have shown yet.
 - {apiGroups: [gpuberth.io], resources: [gpuclasses, gpudevices], verbs: [get]}
 - {apiGroups: [""], resources: [namespaces], verbs: [get]}

@@ -35,6 +35,9 @@ func (e *exam) checkClasses() {
 		if conflict != nil {
 			e.findAdvised(Warning, conflict.Reason, object, conflict.Message)
 		}
+		if mixed := meta.FindStatusCondition(conditions, v1alpha1.ConditionMixedCards); mixed != nil {
+			e.findAdvised(Error, mixed.Reason, object, mixed.Message)
+		}
 		if permitted := meta.FindStatusCondition(conditions, v1alpha1.ConditionPermitted); permitted != nil && permitted.Status == metav1.ConditionFalse {
 			e.findAdvised(Error, permitted.Reason, object, permitted.Message)
 		}

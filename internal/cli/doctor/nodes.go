@@ -60,6 +60,7 @@ func (e *exam) checkNodes() {
 		default:
 			e.checkCards(inventory)
 			e.checkUnits(inventory)
+			e.checkWear(inventory)
 			e.checkOffers(inventory, node)
 			if inventory.Status.Unmatched > 0 && !live.ServedByAnother(node, e.classes) {
 				unmatched = append(unmatched, fmt.Sprintf("%d on %s", inventory.Status.Unmatched, node.Name))
@@ -95,10 +96,28 @@ func (e *exam) checkUnits(inventory *v1alpha1.GPUNode) {
 			text += "; likewise " + display.Some(others[1:])
 		}
 		mend = cmp.Or(mend, "do as that says")
-		if severity == Warning || reason == v1alpha1.ReasonHostDriver {
+		if severity == Warning && reason != v1alpha1.ReasonHostUse || reason == v1alpha1.ReasonHostDriver {
 			mend += fmt.Sprintf("; or if it is not meant for VMs, say so with `kubectl gpuberth cordon %s %s`", inventory.Name, first.ID)
 		}
 		e.find(severity, reason, "gpunode/"+inventory.Name, text, mend)
+	}
+}
+
+// checkWear finds what withholds nothing yet: links that are worn, and faults that would go unseen.
+func (e *exam) checkWear(inventory *v1alpha1.GPUNode) {
+	object := "gpunode/" + inventory.Name
+	for _, u := range inventory.Status.Units {
+		if wear := u.Link.Wear(); wear != "" && !live.Cordoned(inventory, &u) {
+			reason := "PCIeErrors"
+			if u.Link.Narrow() {
+				reason = "NarrowLink"
+			}
+			e.find(Warning, reason, object, fmt.Sprintf("%s (%s): %s", u.ID, cmp.Or(u.Model, u.PCIID), wear),
+				fmt.Sprintf("read the kernel's log, and check the card's seat and riser; `kubectl gpuberth cordon %s %s` keeps new VMs off it", inventory.Name, u.ID))
+		}
+	}
+	if inventory.Status.FaultsNotFollowed != "" {
+		e.findAdvised(Warning, "FaultsNotFollowed", object, inventory.Status.FaultsNotFollowed)
 	}
 }
 

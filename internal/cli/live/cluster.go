@@ -1,6 +1,7 @@
 // Package live owns the plugin's conversation with a cluster: reading objects, putting dry runs to
 // the binder, and finding out how the binder is set up. It also has the judgements of nodes and units
-// that several verbs share. It imports api, naming, model, internal/message and internal/modelflags from this module.
+// that several verbs share. It imports api, naming, model, internal/message, internal/modelflags and internal/quantity
+// from this module.
 package live
 
 import (
@@ -23,6 +24,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/internal/quantity"
 	"github.com/gpuberth/gpuberth/model"
 )
 
@@ -46,6 +48,7 @@ func Connect(config *rest.Config) (*Cluster, error) {
 	config = rest.CopyConfig(config)
 	config.QPS = -1 // It sends a few requests at a time, and then exits.
 	config.WarningHandlerWithContext = warningCollector{}
+	config.Wrap(quantity.ClampResponses(scheme))
 	c, err := client.New(config, client.Options{Scheme: scheme})
 	if err != nil {
 		return nil, fmt.Errorf("connecting to %s: %w", config.Host, err)
@@ -65,6 +68,7 @@ func Get[T any, P Object[T]](ctx context.Context, c *Cluster, namespace, name st
 	if err := c.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, obj); err != nil {
 		return nil, explain(client.IgnoreNotFound(err))
 	}
+	quantity.ClampBuiltIn(obj)
 	return obj, nil
 }
 
@@ -94,6 +98,7 @@ func (c *Cluster) Each(ctx context.Context, kind schema.GroupVersionKind, visit 
 		err = meta.EachListItem(page, func(item runtime.Object) error {
 			obj := item.(client.Object)
 			obj.SetManagedFields(nil)
+			quantity.ClampBuiltIn(obj)
 			visit(obj)
 			return nil
 		})

@@ -61,6 +61,12 @@ func (r *Report) Draw(page *display.Page) {
 			window.draw(page)
 		}
 		drawCards(page, node.Cards)
+		for _, link := range node.WornLinks {
+			page.Line("  ", link.Card, ": ", display.Yellow.Of(link.Wear()))
+		}
+		if node.FaultsNotFollowed != "" {
+			page.Line("  ", display.Yellow.Of(node.FaultsNotFollowed))
+		}
 		drawn := false
 		for _, class := range node.Classes {
 			drawn = class.draw(page, r.Wide) || drawn

@@ -37,8 +37,18 @@ type Node struct {
 	Windows []Window `json:"windows"`
 	// Cards are those that a GPULayout names.
 	Cards []v1alpha1.Card `json:"cards,omitempty"`
+	// WornLinks are the PCIe links that are narrow or have had errors.
+	WornLinks []WornLink `json:"wornLinks,omitempty"`
+	// FaultsNotFollowed is the GPUNode's.
+	FaultsNotFollowed string `json:"faultsNotFollowed,omitempty"`
 	// Classes come by name, and last, with no name, the units that have no class.
 	Classes []Class `json:"classes"`
+}
+
+// WornLink is one card's link.
+type WornLink struct {
+	Card string `json:"card"`
+	*v1alpha1.Link
 }
 
 // Class is what a node has of one class.
@@ -160,8 +170,15 @@ func readSites(ctx context.Context, reading *live.Reading) map[string]*site {
 }
 
 func (s *site) describe(snapshot *model.Snapshot, classes []*v1alpha1.GPUClass) Node {
+	node := Node{
+		Name: s.name, Status: s.status(), Windows: s.windows, Cards: s.inventory.Status.Cards,
+		FaultsNotFollowed: s.inventory.Status.FaultsNotFollowed, Classes: []Class{},
+	}
 	byClass := map[string][]Unit{}
 	for _, u := range s.inventory.Status.Units {
+		if u.Link.Wear() != "" {
+			node.WornLinks = append(node.WornLinks, WornLink{u.ID, u.Link})
+		}
 		unit := Unit{ID: u.ID, Card: u.Card, Model: cmp.Or(u.Model, u.PCIID), Profile: u.Profile, State: stateOf(s.inventory, &u), Reason: u.Reason, Message: u.Message}
 		if u.UsedBy != nil {
 			unit.UsedBy = s.user(types.NamespacedName{Namespace: u.UsedBy.Namespace, Name: u.UsedBy.Pod})
@@ -180,7 +197,6 @@ func (s *site) describe(snapshot *model.Snapshot, classes []*v1alpha1.GPUClass) 
 			byClass[d.Spec.ClassName] = []Unit{}
 		}
 	}
-	node := Node{Name: s.name, Status: s.status(), Windows: s.windows, Cards: s.inventory.Status.Cards, Classes: []Class{}}
 	for _, name := range slices.Sorted(maps.Keys(byClass)) {
 		node.Classes = append(node.Classes, s.divide(snapshot, name, byClass[name]))
 	}

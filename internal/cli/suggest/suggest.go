@@ -154,7 +154,7 @@ func (r *Report) gather(classes []*v1alpha1.GPUClass, inventories []*v1alpha1.GP
 
 func matches(c *v1alpha1.GPUClass, u *v1alpha1.Unit) bool {
 	admits := func(list []string, value string) bool {
-		return len(list) == 0 || slices.ContainsFunc(list, func(item string) bool { return strings.EqualFold(naming.Profile(item), value) })
+		return len(list) == 0 || slices.ContainsFunc(list, func(item string) bool { return naming.NamesProfile(item, value) })
 	}
 	return c.Spec.Match != nil && c.Spec.Mode == kindOf(u).mode && admits(c.Spec.Match.PCIIDs, u.PCIID) && admits(c.Spec.Match.Profiles, u.Profile)
 }

@@ -39,7 +39,7 @@ func (c *Controller) wakeFor(change state.Change) {
 	case state.GatingChanged:
 		c.queueClasses()
 		c.queue.WakeAll()
-	case state.KubeVirtChanged:
+	case state.KubeVirtChanged, state.UnitKindsChanged:
 		c.queueClasses()
 
 	case state.NodeChanged:

@@ -95,3 +95,25 @@ func TestWhatIsRefused(t *testing.T) {
 	_, err := daily.Parse("1:00-2:00", []string{"Mo"}, "")
 	require.EqualError(t, err, `"Mo" is not a day of the week`)
 }
+
+func FuzzParse(f *testing.F) {
+	for _, seed := range [][3]string{
+		{"22:00-06:00", "Fri", "Europe/Berlin"}, {"00:00-00:00", "sunday", ""}, {" 2:30 - 02:45", "Sun", "America/New_York"},
+		{"24:00-01:00", "Mon", "UTC"}, {"-", "", "Local"}, {"09:00-17:00", "Sat", "Pacific/Apia"},
+	} {
+		f.Add(seed[0], seed[1], seed[2], uint32(1774746000))
+	}
+	f.Fuzz(func(t *testing.T, hours, day, zone string, unix uint32) {
+		s, err := daily.Parse(hours, []string{day}, zone)
+		if err != nil {
+			return
+		}
+		now := time.Unix(int64(unix), 0)
+		if next := s.Next(now); !next.IsZero() {
+			require.True(t, next.After(now))
+			require.Equal(t, s.Open(now), s.Open(next.Add(-time.Nanosecond)))
+			require.NotEqual(t, s.Open(now), s.Open(next))
+			require.True(t, next.Equal(s.Last(next)))
+		}
+	})
+}

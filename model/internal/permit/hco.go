@@ -34,19 +34,19 @@ func refuseUnderHCO(v *state.View, kv *state.KubeVirt, c *state.Class) *refusal.
 	}
 	for _, other := range v.Classes.Sorted() {
 		if other.Name < c.Name && !kv.Permitted.Has(string(other.Resource)) {
-			takeHCOEntries(other, taken)
+			takeHCOEntries(v, other, taken)
 		}
 	}
 	return refusal.New(refusal.NotPermitted, "KubeVirt's permittedHostDevices leaves out %s, the resource name of class %s, and "+
 		"HCO owns that list; an operator must add %s to spec.virtualization.permittedHostDevices (in v1beta1, "+
 		"spec.permittedHostDevices) of the HyperConverged %s/%s",
-		c.Resource, c.Name, toJSON(takeHCOEntries(c, taken)), kv.Object.Namespace, kubevirt.HyperConvergedOf(kv.Object))
+		c.Resource, c.Name, toJSON(takeHCOEntries(v, c, taken)), kv.Object.Namespace, kubevirt.HyperConvergedOf(kv.Object))
 }
 
 // takeHCOEntries returns entries that permit a class, and adds their selectors to taken.
-func takeHCOEntries(c *state.Class, taken sets.Set[string]) hcoList {
+func takeHCOEntries(v *state.View, c *state.Class, taken sets.Set[string]) hcoList {
 	var list hcoList
-	usual, selector := entriesFor(c), anySelector
+	usual, selector := entriesFor(v, c, virtv1.PermittedHostDevices{}), anySelector
 	for _, entry := range usual.MediatedDevices {
 		if !taken.Has(entry.MDEVNameSelector) {
 			taken.Insert(entry.MDEVNameSelector)

@@ -4,16 +4,12 @@ package permit
 import (
 	"encoding/json"
 	"maps"
-	"regexp"
 	"slices"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 	virtv1 "kubevirt.io/api/core/v1"
 
-	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/internal/kubevirt"
 	"github.com/gpuberth/gpuberth/model/internal/lists"
 	"github.com/gpuberth/gpuberth/model/internal/object"
@@ -21,9 +17,6 @@ import (
 	"github.com/gpuberth/gpuberth/model/internal/state"
 	"github.com/gpuberth/gpuberth/naming"
 )
-
-// anySelector fills a field that KubeVirt requires, and does not read in an external entry.
-const anySelector = "0000:0000"
 
 // Check says what to add where, if KubeVirt would leave a class's VMIs Pending without a word.
 func Check(v *state.View, c *state.Class) *refusal.Refusal {
@@ -41,7 +34,7 @@ func Check(v *state.View, c *state.Class) *refusal.Refusal {
 			who = "the binder is adding it, and if this lasts an operator must add"
 		}
 		return refusal.New(refusal.NotPermitted, "KubeVirt's permittedHostDevices leaves out %s, the resource name of class %s; "+
-			"%s %s to spec.configuration.permittedHostDevices of the KubeVirt %s", c.Resource, c.Name, who, toJSON(entriesFor(c)), key)
+			"%s %s to spec.configuration.permittedHostDevices of the KubeVirt %s", c.Resource, c.Name, who, toJSON(entriesFor(v, c, virtv1.PermittedHostDevices{})), key)
 	}
 	return nil
 }
@@ -49,44 +42,6 @@ func Check(v *state.View, c *state.Class) *refusal.Refusal {
 func toJSON(entries any) string {
 	text, _ := json.Marshal(entries) // Strings and booleans always marshal.
 	return string(text)
-}
-
-// entriesFor returns the external entries that permit a class. Those of an mdev
-// also keep virt-handler from removing it, but only if they spell its type as the kernel does.
-func entriesFor(c *state.Class) *virtv1.PermittedHostDevices {
-	list, name, match := &virtv1.PermittedHostDevices{}, string(c.Resource), ptr.Deref(c.Object.Spec.Match, v1alpha1.Match{})
-	for _, profile := range match.Profiles {
-		for _, spelling := range spellings(profile) {
-			list.MediatedDevices = append(list.MediatedDevices,
-				virtv1.MediatedHostDevice{MDEVNameSelector: spelling, ResourceName: name, ExternalResourceProvider: true})
-		}
-	}
-	if len(list.MediatedDevices) == 0 {
-		selector := anySelector
-		if len(match.PCIIDs) > 0 {
-			selector = strings.ToUpper(match.PCIIDs[0])
-		}
-		list.PciHostDevices = []virtv1.PciHostDevice{{PCIVendorSelector: selector, ResourceName: name, ExternalResourceProvider: true}}
-	}
-	return list
-}
-
-var nvidiaProfile = regexp.MustCompile(`(?i)-\d+[ABCQ]$`)
-
-// spellings returns a profile as drivers name it. NVIDIA's prefix depends on the card's age.
-func spellings(profile string) []string {
-	profile = strings.Join(strings.Fields(profile), " ")
-	if !nvidiaProfile.MatchString(profile) {
-		return []string{profile}
-	}
-	bare := naming.Profile(profile)
-	if bare == strings.ToLower(bare) {
-		bare = strings.ToUpper(bare)
-	}
-	if prefix, _, _ := strings.Cut(profile, " "); len(bare) < len(profile) {
-		return []string{strings.ToUpper(prefix) + " " + bare}
-	}
-	return []string{"GRID " + bare, "NVIDIA " + bare}
 }
 
 // Updated returns a KubeVirt object with its list in step with the classes, or nil if the binder is not to change it.
@@ -106,7 +61,7 @@ func Updated(v *state.View, obj *virtv1.KubeVirt) *virtv1.KubeVirt {
 	})
 	for _, c := range v.Classes.Sorted() {
 		// A name that the operator has listed too keeps the entries of ours that it has, and gains none.
-		entries := entriesFor(c)
+		entries := entriesFor(v, c, before)
 		if theirs.Has(string(c.Resource)) {
 			entries.PciHostDevices = lists.Within(entries.PciHostDevices, before.PciHostDevices)
 			entries.MediatedDevices = lists.Within(entries.MediatedDevices, before.MediatedDevices)

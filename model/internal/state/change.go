@@ -20,6 +20,8 @@ type (
 	GatingChanged struct{}
 	// KubeVirtChanged is a change in a KubeVirt object.
 	KubeVirtChanged struct{}
+	// UnitKindsChanged is a kind of unit that the cluster has gained or lost.
+	UnitKindsChanged struct{}
 
 	// NodeChanged is a node that came, went or changed.
 	NodeChanged struct{ Name string }
@@ -111,6 +113,7 @@ func (ClassDeleting) isChange()      {}
 func (ClassesChanged) isChange()     {}
 func (GatingChanged) isChange()      {}
 func (KubeVirtChanged) isChange()    {}
+func (UnitKindsChanged) isChange()   {}
 func (NodeChanged) isChange()        {}
 func (PoolJoined) isChange()         {}
 func (PoolLeft) isChange()           {}

@@ -101,8 +101,9 @@ func (c *Class) sharesUnits(other *Class) bool {
 
 // intersect takes an empty list to match everything.
 func intersect(a, b []string) bool {
+	names := func(x, y string) bool { return naming.NamesProfile(x, naming.Profile(y)) }
 	return len(a) == 0 || len(b) == 0 || slices.ContainsFunc(a, func(x string) bool {
-		return slices.ContainsFunc(b, func(y string) bool { return strings.EqualFold(naming.Profile(x), naming.Profile(y)) })
+		return slices.ContainsFunc(b, func(y string) bool { return names(x, y) || names(y, x) })
 	})
 }
 

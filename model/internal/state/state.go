@@ -33,6 +33,7 @@ func New(settings options.Options) *State {
 		Classes:   Classes{ByName: map[string]*Class{}},
 		Tenants:   newTenants(settings.TenantPrefix),
 		Nodes:     map[string]*Node{},
+		Inventory: newInventory(),
 		Windows:   map[string]*Window{},
 		KubeVirts: map[object.Key]*KubeVirt{},
 		Devices:   newDevices(),
@@ -69,6 +70,8 @@ func (s *State) record(obj object.Object, exists bool) {
 		s.setBudget(key, onlyIf(exists, obj))
 	case *v1alpha1.GPUWindow:
 		s.setWindow(key.Name, onlyIf(exists, obj))
+	case *v1alpha1.GPUNode:
+		s.setGPUNode(key.Name, onlyIf(exists, obj))
 	case *corev1.Node:
 		s.setNode(key.Name, onlyIf(exists, obj))
 	case *corev1.Pod:

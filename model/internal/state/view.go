@@ -18,6 +18,7 @@ type Facts struct {
 	Classes   Classes
 	Tenants   Tenants
 	Nodes     map[string]*Node
+	Inventory Inventory
 	Windows   map[string]*Window
 	KubeVirts map[object.Key]*KubeVirt
 	Devices   Devices

@@ -31,6 +31,11 @@ func Class(v *state.View, class *state.Class, now time.Time) v1alpha1.GPUClassSt
 	} else {
 		c.set(v1alpha1.ConditionConflict, true, reason, conflict)
 	}
+	if mix := permit.DescribeMix(v, class); mix == "" {
+		meta.RemoveStatusCondition(c.list, v1alpha1.ConditionMixedCards)
+	} else {
+		c.set(v1alpha1.ConditionMixedCards, true, "GraceAndOthers", mix)
+	}
 	return s
 }
 

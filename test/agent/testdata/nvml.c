@@ -1,5 +1,8 @@
 /* A stand-in for libnvidia-ml.so.1 that knows two L40S cards, 0000:41:00.0 and 0000:c1:00.0.
- * Files in the directory CONTROL steer it. With OLD it has only an early driver's symbols. */
+ * Files in the directory CONTROL, which is at the top of a host's tree, steer it. With OLD it has only an early driver's symbols.
+ *
+ * As with the driver: starting it opens every card that is on nvidia, whichever will be asked for, until it is
+ * shut down; under INIT_FLAG_NO_ATTACH it has no cards; and no call works before the start or after the end. */
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
@@ -9,51 +12,56 @@
 #include <sys/inotify.h>
 #include <unistd.h>
 
-enum { SUCCESS = 0, UNINITIALIZED = 1, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, DRIVER_NOT_LOADED = 9, TIMEOUT = 10, GPU_IS_LOST = 15 };
-enum { XID_EVENT = 8 };
+enum { SUCCESS = 0, UNINITIALIZED = 1, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, DRIVER_NOT_LOADED = 9, TIMEOUT = 10, GPU_IS_LOST = 15 };
+enum { NO_ATTACH = 2, XID_EVENT = 8, SUPPORTED_EVENTS = XID_EVENT | 1, RECOVERY_ACTION = 230, UNSIGNED_INT = 1 };
 
-typedef struct { const char *bus_id, *uuid, *lock; int fd, watched; } card;
+typedef struct { const char *bus_id, *uuid, *driver, *lock, *lost, *to_reset; int fd, watched; } card;
 typedef struct { unsigned long long total, free, used; } memory;
 typedef struct { card *device; unsigned long long type, data; unsigned gpu_instance, compute_instance; } event;
+typedef struct { unsigned id, scope; long long timestamp, latency; int type, result; union { unsigned number; double widest; } value; } field;
 
-static card cards[] = {
-	{"00000000:41:00.0", "GPU-41414141-0000-0000-0000-000000000000", CONTROL "/open-41"},
-	{"00000000:C1:00.0", "GPU-c1c1c1c1-0000-0000-0000-000000000000", CONTROL "/open-c1"},
-};
-static int initialized;
+#define CARD(bus, BUS, uuid) {"00000000:" BUS ":00.0", "GPU-" uuid "-0000-0000-0000-000000000000", \
+	CONTROL "/../sys/bus/pci/drivers/nvidia/0000:" bus ":00.0", CONTROL "/open-" bus, CONTROL "/lost-" bus, CONTROL "/to-reset-" bus}
+static card cards[] = {CARD("41", "41", "41414141"), CARD("c1", "C1", "c1c1c1c1")};
+static int starts;
+
+#define STARTED if (!starts) return UNINITIALIZED
 
 static int told(const char *file) { return access(file, F_OK) == 0; }
 
-static int init(void) {
+/* An open card holds a lock, which the tests and the simulated kernel can see. */
+static int init(unsigned flags) {
 	while (told(CONTROL "/slow")) usleep(10000);
 	if (told(CONTROL "/not-loaded")) return DRIVER_NOT_LOADED;
-	initialized = 1;
+	for (card *c = cards; c < cards + 2 && !(flags & NO_ATTACH); c++) {
+		if (!c->fd && told(c->driver)) flock(c->fd = open(c->lock, O_CREAT | O_RDONLY, 0600), LOCK_SH);
+	}
+	starts++;
 	return SUCCESS;
 }
 
-/* An open card holds a lock, which the tests can see. */
-static int open_card(const char *bus_id, card **device) {
-	if (!initialized) return UNINITIALIZED;
+static int find(const char *bus_id, card **device) {
+	STARTED;
 	for (card *c = cards; c < cards + 2; c++) {
-		if (strcmp(c->bus_id, bus_id) != 0) continue;
-		if (c == cards && told(CONTROL "/lost-41")) return GPU_IS_LOST;
-		if (!c->fd) flock(c->fd = open(c->lock, O_CREAT | O_RDONLY, 0600), LOCK_SH);
+		if (!c->fd || strcmp(c->bus_id, bus_id) != 0) continue;
 		*device = c;
-		return SUCCESS;
+		return told(c->lost) ? GPU_IS_LOST : SUCCESS;
 	}
 	return NOT_FOUND;
 }
 
 int nvmlShutdown(void) {
+	STARTED;
+	if (--starts) return SUCCESS;
 	for (card *c = cards; c < cards + 2; c++) {
 		if (c->fd) close(c->fd);
 		c->fd = c->watched = 0;
 	}
-	initialized = 0;
 	return SUCCESS;
 }
 
 int nvmlDeviceGetName(card *device, char *name, unsigned size) {
+	STARTED;
 	if (told(CONTROL "/hang")) {
 		close(open(CONTROL "/hanging", O_CREAT | O_RDONLY, 0600));
 		for (;;) pause();
@@ -64,25 +72,38 @@ int nvmlDeviceGetName(card *device, char *name, unsigned size) {
 }
 
 #ifdef OLD
-int nvmlInit(void) { return init(); }
-int nvmlDeviceGetHandleByPciBusId(const char *bus_id, card **device) { return open_card(bus_id, device); }
+int nvmlInit(void) { return init(0); }
+int nvmlDeviceGetHandleByPciBusId(const char *bus_id, card **device) { return find(bus_id, device); }
 #else
-int nvmlInit_v2(void) { return init(); }
-int nvmlInitWithFlags(unsigned flags) { return init(); }
-int nvmlDeviceGetHandleByPciBusId_v2(const char *bus_id, card **device) { return open_card(bus_id, device); }
+int nvmlInit_v2(void) { return init(0); }
+int nvmlInitWithFlags(unsigned flags) { return init(flags); }
+int nvmlDeviceGetHandleByPciBusId_v2(const char *bus_id, card **device) { return find(bus_id, device); }
 const char *nvmlErrorString(int code) { return code == DRIVER_NOT_LOADED ? "Driver Not Loaded" : "Unknown Error"; }
 
 int nvmlDeviceGetUUID(card *device, char *uuid, unsigned size) {
+	STARTED;
 	snprintf(uuid, size, "%s", device->uuid);
 	return SUCCESS;
 }
 
 int nvmlDeviceGetMemoryInfo(card *device, memory *m) {
+	STARTED;
 	m->total = 48ULL << 30;
 	return SUCCESS;
 }
 
+int nvmlDeviceGetFieldValues(card *device, int count, field *fields) {
+	STARTED;
+	for (field *f = fields; f < fields + count; f++) {
+		f->type = UNSIGNED_INT;
+		f->result = f->id == RECOVERY_ACTION ? SUCCESS : NOT_SUPPORTED;
+		f->value.number = told(device->to_reset);
+	}
+	return SUCCESS;
+}
+
 int nvmlDeviceGetSupportedVgpus(card *device, unsigned *count, unsigned *ids) {
+	STARTED;
 	unsigned room = *count;
 	*count = 2;
 	if (room < 2) return INSUFFICIENT_SIZE;
@@ -92,28 +113,38 @@ int nvmlDeviceGetSupportedVgpus(card *device, unsigned *count, unsigned *ids) {
 }
 
 int nvmlVgpuTypeGetName(unsigned id, char *name, unsigned *size) {
+	STARTED;
 	snprintf(name, *size, "NVIDIA L40S-%dQ", id == 1155 ? 12 : 24);
 	return SUCCESS;
 }
 
 int nvmlVgpuTypeGetFramebufferSize(unsigned id, unsigned long long *size) {
+	STARTED;
 	*size = (id == 1155 ? 12ULL : 24ULL) << 30;
 	return SUCCESS;
 }
 
 int nvmlVgpuTypeGetMaxInstances(card *device, unsigned id, unsigned *count) {
+	STARTED;
 	*count = id == 1155 ? 4 : 2;
 	return SUCCESS;
 }
 
-int nvmlEventSetCreate(void **set) { *set = cards; return SUCCESS; }
-int nvmlEventSetFree(void *set) { return SUCCESS; }
-int nvmlDeviceGetSupportedEventTypes(card *device, unsigned long long *types) { *types = XID_EVENT | 1; return SUCCESS; }
-int nvmlDeviceRegisterEvents(card *device, unsigned long long types, void *set) { device->watched = types & XID_EVENT; return SUCCESS; }
+int nvmlEventSetCreate(void **set) { STARTED; *set = cards; return SUCCESS; }
+int nvmlEventSetFree(void *set) { STARTED; cards[0].watched = cards[1].watched = 0; return SUCCESS; }
+int nvmlDeviceGetSupportedEventTypes(card *device, unsigned long long *types) { STARTED; *types = SUPPORTED_EVENTS; return SUCCESS; }
+
+int nvmlDeviceRegisterEvents(card *device, unsigned long long types, void *set) {
+	STARTED;
+	if (types & ~(unsigned long long)SUPPORTED_EVENTS) return NOT_SUPPORTED;
+	device->watched = types & XID_EVENT;
+	return SUCCESS;
+}
 
 /* The file xid holds a card's index and an XID. It is removed once that has been delivered.
  * Like the driver, this sleeps until there is news. */
 int nvmlEventSetWait_v2(void *set, event *e, unsigned timeout_ms) {
+	STARTED;
 	static struct pollfd news = {.events = POLLIN};
 	if (!news.fd) inotify_add_watch(news.fd = inotify_init(), CONTROL, IN_CLOSE_WRITE | IN_MOVED_TO);
 	for (char ignored[4096];;) {

@@ -33,6 +33,9 @@ tests:
   - {series: 'gpuberth_agent_allocations_total{node="n", resource="r", result="failure"}', values: 0x60}
   - {series: 'gpuberth_agent_plugin_registered{node="n", resource="r"}', values: 1x10 0x2 1x47}
   - {series: 'gpuberth_agent_gpunode_current{node="n"}', values: 0x5 1x55}
+  - {series: 'gpuberth_agent_link_lanes{node="n", card="c"}', values: 16x10 8x5 16x44}
+  - {series: 'gpuberth_agent_link_max_lanes{node="n", card="c"}', values: 16x60}
+  - {series: 'gpuberth_agent_pcie_errors_total{node="n", card="c", severity="fatal"}', values: 2x60}
   # Passthrough needs no NVML.
   - {series: 'gpuberth_agent_nvml_up{node="n"}', values: 0x60}
   - {series: 'gpuberth_agent_units{node="n", class="h100", type="Passthrough", health="healthy"}', values: 8x60}
@@ -79,7 +82,11 @@ tests:
   - {series: 'gpuberth_leader{instance="a"}', values: 1x30}
   - {series: 'up{job="gpuberth-agent", instance="m"}', values: 0x30}
   - {series: 'gpuberth_agent_unhealthy_units{node="n", class="l40s", reason="Faulty"}', values: _x29 2 2}
+  - {series: 'gpuberth_agent_unhealthy_units{node="m", class="h100", reason="NotAnswering"}', values: 1x30}
   - {series: 'gpuberth_agent_unhealthy_units{node="n", class="", reason="ProfileUnknown"}', values: 1x30}
+  - {series: 'gpuberth_agent_link_lanes{node="n", card="c"}', values: 8x30}
+  - {series: 'gpuberth_agent_link_max_lanes{node="n", card="c"}', values: 16x30}
+  - {series: 'gpuberth_agent_pcie_errors_total{node="n", card="c", severity="nonfatal"}', values: 0x25 1x5}
   - {series: 'gpuberth_agent_allocations_total{node="n", resource="r", result="failure"}', values: 0x25 1x5}
   - {series: 'gpuberth_agent_plugin_registered{node="n", resource="r"}', values: 0x30}
   - {series: 'gpuberth_agent_gpunode_current{node="n"}', values: 0x30}
@@ -91,6 +98,9 @@ tests:
     exp_samples:
     - {value: 1, labels: '{alertname="GpuberthAgentDown", severity="warning", job="gpuberth-agent", instance="m"}'}
     - {value: 1, labels: '{alertname="GpuberthCardFaulty", severity="critical", node="n"}'}
+    - {value: 1, labels: '{alertname="GpuberthCardFaulty", severity="critical", node="m"}'}
+    - {value: 1, labels: '{alertname="GpuberthLinkNarrow", severity="warning", node="n", card="c"}'}
+    - {value: 1, labels: '{alertname="GpuberthPCIeErrors", severity="warning", node="n", card="c"}'}
     - {value: 1, labels: '{alertname="GpuberthUnitsWithheld", severity="warning", node="n", reason="ProfileUnknown"}'}
     - {value: 1, labels: '{alertname="GpuberthAllocationFailed", severity="warning", node="n", resource="r"}'}
     - {value: 1, labels: '{alertname="GpuberthPluginNotRegistered", severity="warning", node="n", resource="r"}'}

@@ -5,6 +5,7 @@ package host
 
 import (
 	"cmp"
+	"encoding/binary"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -18,7 +19,9 @@ const (
 	GPU3D       = 0x030200
 	Audio       = 0x040300
 	USB         = 0x0c0330
+	HostBridge  = 0x060000
 	Bridge      = 0x060400
+	InfiniBand  = 0x020700
 	NVSwitch    = 0x068000
 	NIC         = 0x020000
 	Accelerator = 0x120000
@@ -101,11 +104,19 @@ func (h *Host) Mkdir(path string) {
 }
 
 // Write replaces a file with one line. Like a sysfs attribute, it is never seen half written.
-func (h *Host) Write(path string, line any) {
+func (h *Host) Write(path string, line any) { h.WriteBytes(path, fmt.Appendln(nil, line)) }
+
+// WriteBytes is Write for a binary file.
+func (h *Host) WriteBytes(path string, content []byte) {
 	h.Mkdir(filepath.Dir(path))
 	scratch := filepath.Join(h.Root, ".scratch")
-	h.check(os.WriteFile(scratch, fmt.Appendln(nil, line), 0o644))
+	h.check(os.WriteFile(scratch, content, 0o644))
 	h.check(os.Rename(scratch, filepath.Join(h.Root, path)))
+}
+
+// Truncate cuts a file short.
+func (h *Host) Truncate(path string, size int64) {
+	h.check(os.Truncate(filepath.Join(h.Root, path), size))
 }
 
 // Link makes path a relative link to the directory target, which it creates.
@@ -143,6 +154,7 @@ func (h *Host) function(parent string, f Function) string {
 	} {
 		h.Write(dir+"/"+name, line)
 	}
+	h.writeConfig(dir, f)
 	h.Link(dir+"/subsystem", "sys/bus/pci")
 	if f.Group != NoGroup {
 		h.joinGroup(dir, f.Group)
@@ -152,6 +164,19 @@ func (h *Host) function(parent string, f Function) string {
 		h.Bind(f.Address, cmp.Or(f.Driver, "vfio-pci"))
 	}
 	return dir
+}
+
+// writeConfig writes the IDs, the command and status, and the revision and class. A virtual function's IDs are ones.
+func (h *Host) writeConfig(dir string, f Function) {
+	var vendor, device uint32 = 0xffff, 0xffff
+	if h.target(dir+"/physfn") == "" {
+		_, err := fmt.Sscanf(f.ID, "%x:%x", &vendor, &device)
+		h.check(err)
+	}
+	config := make([]byte, 256)
+	_, err := binary.Encode(config, binary.LittleEndian, []uint32{device<<16 | vendor, 0x00100006, uint32(cmp.Or(f.Class, GPU3D))<<8 | 0xa1})
+	h.check(err)
+	h.WriteBytes(dir+"/config", config)
 }
 
 func (h *Host) joinGroup(dir string, group int) {

@@ -2,6 +2,7 @@ package host
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -123,6 +124,7 @@ func (k *Kernel) poll() {
 	for _, driver := range k.glob("sys/bus/pci/drivers/*") {
 		for _, address := range k.commands(driver + "/unbind") {
 			if k.h.target(k.h.Dir(address)+"/driver") == filepath.Base(driver) && k.allows("unbind", address) {
+				k.checkClosed(address)
 				k.card(address).leave(k)
 				k.h.Unbind(address)
 			}
@@ -143,6 +145,23 @@ func (k *Kernel) poll() {
 	for _, card := range k.cards {
 		card.poll(k)
 	}
+}
+
+// checkClosed fails if the tests' NVML has a card open. The driver would hang as it let go of the card.
+func (k *Kernel) checkClosed(address string) {
+	lock, err := os.Open(filepath.Join(k.h.Root, "control", "open-"+strings.Split(address, ":")[1]))
+	if err != nil {
+		return
+	}
+	defer lock.Close()
+	// A test that looks at the lock has it for an instant.
+	for range 20 {
+		if unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil {
+			return
+		}
+		time.Sleep(time.Millisecond)
+	}
+	k.h.check(fmt.Errorf("%s was taken from its driver while NVML had it open", address))
 }
 
 func (k *Kernel) card(address string) *vgpuCard {

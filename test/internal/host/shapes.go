@@ -26,6 +26,20 @@ var Shapes = map[string]Shape{
 	"group-node-missing":     groupNodeMissing,
 	"amd-instinct":           amdInstinct,
 	"no-gpu":                 NoGPU,
+
+	"dead-after-reset":                 deadAfterReset,
+	"rmrr-on-the-card":                 rmrrOnTheCard,
+	"framebuffer-holds-the-bar":        framebufferHoldsTheBAR,
+	"unlisted-consoles":                unlistedConsoles,
+	"whole-igpu":                       wholeIGPU,
+	"gvt-g-after-boot":                 gvtGAfterBoot,
+	"mi300x-under-gim":                 mi300xUnderGIM,
+	"dummy-host-bridge-in-group":       dummyHostBridgeInGroup,
+	"nvswitches-in-one-group":          nvswitchesInOneGroup,
+	"hgx-b200":                         hgxB200,
+	"workstation-card-in-display-mode": workstationCardInDisplayMode,
+	"mig-backed-mdevs":                 migBackedMDevs,
+	"mixed-sizes-on-one-card":          mixedSizesOnOneCard,
 }
 
 var (
@@ -42,6 +56,8 @@ func EightH100(h *Host) {
 		port, gpu := fmt.Sprintf("0000:%02x:02.0", 0x10+0x18*i), fmt.Sprintf("0000:%02x:00.0", 0x11+0x18*i)
 		h.PCI(Function{Address: port, ID: "8086:352a", Group: 10 + i, Driver: "pcieport", Class: Bridge, NUMA: i / 4})
 		h.PCI(Function{Address: gpu, ID: "10de:2330", Group: 30 + i, NUMA: i / 4, Behind: port})
+		h.PCIeLink(port, 16, 16, 0, 0)
+		h.PCIeLink(gpu, 16, 16, 0, 0)
 		h.Offered[gpu] = Offer{Group: 30 + i, PCIID: "10de:2330", NUMA: new(i / 4), Type: v1alpha1.UnitPassthrough}
 	}
 	for i := range 4 {

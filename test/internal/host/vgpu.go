@@ -121,6 +121,7 @@ func (c *vgpuCard) publish(k *Kernel) {
 func (c *vgpuCard) poll(k *Kernel) {
 	if request := "run/sriov-manage/" + c.Address; k.read(request) != "" {
 		if flag := k.read(request); k.allows("sriov-manage", flag, c.Address) {
+			k.checkClosed(c.Address)
 			c.manageVFs(k, flag == "-e")
 		}
 		k.h.Delete(request)

@@ -18,6 +18,18 @@ type Admission struct {
 	Env     map[string]string
 	// DeviceNodes are paths on the host, sorted and without repeats.
 	DeviceNodes []string
+
+	claims map[string][]ClaimedDevice
+}
+
+// ClaimedDevice is one that a DRA driver has prepared. CDI may be empty.
+type ClaimedDevice struct{ Driver, Name, CDI string }
+
+// Claim starts a pod that has devices through a ResourceClaim. The device manager knows nothing of those.
+func (k *Kubelet) Claim(namespace, pod, claim string, devices ...ClaimedDevice) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.pods[podKey{namespace, pod}] = Admission{claims: map[string][]ClaimedDevice{claim: devices}}
 }
 
 // Admit gives a pod its devices: a count for each resource name. Names that no plugin has

@@ -40,11 +40,26 @@ func (l lister) List(context.Context, *podresources.ListPodResourcesRequest) (*p
 				container.Devices = append(container.Devices, &podresources.ContainerDevices{ResourceName: name, DeviceIds: []string{id}})
 			}
 		}
+		for name, devices := range pod.claims {
+			container.DynamicResources = append(container.DynamicResources, dynamicResource(key.namespace, name, devices))
+		}
 		response.PodResources = append(response.PodResources, &podresources.PodResources{
 			Namespace: key.namespace, Name: key.name, Containers: []*podresources.ContainerResources{container},
 		})
 	}
 	return response, nil
+}
+
+func dynamicResource(namespace, name string, devices []ClaimedDevice) *podresources.DynamicResource {
+	claim := &podresources.DynamicResource{ClaimNamespace: namespace, ClaimName: name}
+	for _, device := range devices {
+		resource := &podresources.ClaimResource{DriverName: device.Driver, PoolName: "node", DeviceName: device.Name}
+		if device.CDI != "" {
+			resource.CdiDevices = []*podresources.CDIDevice{{Name: device.CDI}}
+		}
+		claim.ClaimResources = append(claim.ClaimResources, resource)
+	}
+	return claim
 }
 
 // GetAllocatableResources gives the healthy devices, used or not, but for those whose topology is present and empty.

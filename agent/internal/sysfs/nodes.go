@@ -1,18 +1,13 @@
 package sysfs
 
 import (
-	"cmp"
 	"regexp"
-	"slices"
 	"strconv"
-	"strings"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
 )
 
-// Process is a process of the host that has a device open.
-type Process struct {
-	PID  int
-	Name string
-}
+const maxSwitches = 64
 
 var deviceMinor = regexp.MustCompile(`Device Minor:\s*(\d+)`)
 
@@ -21,6 +16,10 @@ func (h Host) nodesOf(c *Card, parts []string) (nodes []string) {
 	information, _ := h.read("/proc/driver/nvidia/gpus/" + c.Address + "/information")
 	if minor := deviceMinor.FindStringSubmatch(information); minor != nil {
 		nodes = append(nodes, "/dev/nvidia"+minor[1])
+	}
+	// sysfs does not say which of these is which switch. Fabric Manager opens them all.
+	for n := 0; c.Driver == "nvidia-nvswitch" && n < maxSwitches; n++ {
+		nodes = append(nodes, "/dev/nvidia-nvswitch"+strconv.Itoa(n))
 	}
 	var dirs []string
 	for _, part := range parts {
@@ -53,29 +52,10 @@ func (h Host) nodesOf(c *Card, parts []string) (nodes []string) {
 	return nodes
 }
 
-// Users returns, by device node, the processes that have it open, except those whose name is except.
-// It reads every process's open files, which is costly.
-func (h Host) Users(except string) (map[string][]Process, error) {
-	entries, err := h.listBus("/proc")
-	users := map[string][]Process{}
-	for _, entry := range entries {
-		pid, notProcess := strconv.Atoi(entry)
-		if notProcess != nil {
-			continue
-		}
-		// A process may end at any point of this.
-		dir := "/proc/" + entry
-		fds, _ := h.list(dir + "/fd")
-		for _, fd := range fds {
-			node, _ := h.link(dir + "/fd/" + fd)
-			if !slices.ContainsFunc([]string{"/dev/nvidia", vfioDir, "/dev/dri/", "/dev/accel/", "/dev/snd/"}, func(prefix string) bool { return strings.HasPrefix(node, prefix) }) {
-				continue
-			}
-			// Reading cmdline would wait for a process that is stuck in a driver.
-			if name, _ := h.read(dir + "/comm"); cleanName(name) != except {
-				users[node] = append(users[node], Process{pid, cmp.Or(cleanName(name), "unknown")})
-			}
-		}
+// Nodes returns the device nodes through which a process could use a unit. It may block as Card does.
+func (h Host) Nodes(u *Unit) []string {
+	if u.Type == v1alpha1.UnitMDev {
+		return h.nodesOf(&Card{Parents: []Parent{{VGPUs: []VGPU{{ID: u.ID}}}}}, nil)
 	}
-	return users, err
+	return h.nodesOf(&Card{Function: Function{Address: u.ID}}, []string{u.ID})
 }

@@ -1,0 +1,115 @@
+// Package claims finds the unit behind a device of a DRA claim. kubelet gives only the device's name, which its
+// driver chooses, and its CDI names. From this module the package imports api, inventory, podresources and sysfs.
+package claims
+
+import (
+	"cmp"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"sigs.k8s.io/yaml"
+
+	"github.com/gpuberth/gpuberth/agent/internal/inventory"
+	"github.com/gpuberth/gpuberth/agent/internal/podresources"
+	"github.com/gpuberth/gpuberth/agent/internal/sysfs"
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+)
+
+// Resolver remembers its answers until Forget. It is for one goroutine.
+type Resolver struct {
+	Host     sysfs.Host
+	HostRoot string
+
+	unitIDs map[podresources.Use]string
+}
+
+// Forget is for when the host's devices have changed.
+func (r *Resolver) Forget() { r.unitIDs = nil }
+
+// Resolve returns the unit's ID for each use that is a claim's. The ID is empty for a device that is none of the units.
+func (r *Resolver) Resolve(uses []podresources.Use, units []*inventory.Unit) map[podresources.Use]string {
+	unitIDs := map[podresources.Use]string{}
+	for _, use := range uses {
+		if id, known := r.unitIDs[use]; known {
+			unitIDs[use] = id
+		} else if use.Claim != "" {
+			unitIDs[use] = cmp.Or(r.byDeviceNodes(use, units), byName(use, units))
+		}
+	}
+	r.unitIDs = unitIDs
+	return unitIDs
+}
+
+// byDeviceNodes looks for the unit that the container runtime gives the pod.
+func (r *Resolver) byDeviceNodes(use podresources.Use, units []*inventory.Unit) string {
+	given := r.deviceNodes(strings.Fields(use.CDIDevices))
+	if len(given) == 0 {
+		return ""
+	}
+	for _, u := range units {
+		// A driver may block reads of a card that is changing.
+		if u.Reason != v1alpha1.ReasonChanging && slices.ContainsFunc(r.Host.Nodes(&u.Unit), func(node string) bool { return slices.Contains(given, node) }) {
+			return u.ID
+		}
+	}
+	return ""
+}
+
+// cdiSpec is the part of a Container Device Interface file that says which device nodes each of its devices has.
+type cdiSpec struct {
+	Kind    string `json:"kind"`
+	Devices []struct {
+		Name           string `json:"name"`
+		ContainerEdits struct {
+			DeviceNodes []struct {
+				Path     string `json:"path"`
+				HostPath string `json:"hostPath"`
+			} `json:"deviceNodes"`
+		} `json:"containerEdits"`
+	} `json:"devices"`
+}
+
+// deviceNodes returns the host's nodes for some CDI names, such as vendor.com/gpu=first.
+func (r *Resolver) deviceNodes(names []string) (nodes []string) {
+	for _, dir := range []string{"etc/cdi", "run/cdi"} {
+		files, _ := os.ReadDir(filepath.Join(r.HostRoot, dir))
+		for _, file := range files {
+			// The runtime also passes over a file that it cannot read.
+			var spec cdiSpec
+			text, _ := os.ReadFile(filepath.Join(r.HostRoot, dir, file.Name()))
+			_ = yaml.Unmarshal(text, &spec)
+			for _, device := range spec.Devices {
+				for _, node := range device.ContainerEdits.DeviceNodes {
+					if slices.Contains(names, spec.Kind+"="+device.Name) {
+						nodes = append(nodes, cmp.Or(node.HostPath, node.Path))
+					}
+				}
+			}
+		}
+	}
+	return nodes
+}
+
+// byName is for a driver that keeps its CDI files elsewhere. A device's name is a DNS label, so a PCI address in it has dashes.
+func byName(use podresources.Use, units []*inventory.Unit) string {
+	dashed := strings.NewReplacer(":", "-", ".", "-")
+	names := strings.ToLower(dashed.Replace(use.ID + " " + use.CDIDevices))
+	nvidiaCards := 0
+	for _, u := range units {
+		whole := u.Type == v1alpha1.UnitPassthrough
+		if strings.Contains(names, dashed.Replace(u.ID)) || whole && u.CardUUID != "" && strings.Contains(names, strings.ToLower(u.CardUUID)) {
+			return u.ID
+		}
+		// NVIDIA's driver numbers that vendor's GPUs by address.
+		if whole && u.IsGPU() && sysfs.IsNVIDIA(u.PCIID) {
+			if use.Resource == "gpu.nvidia.com" && use.ID == "gpu-vfio-"+strconv.Itoa(nvidiaCards) {
+				return u.ID
+			}
+			nvidiaCards++
+		}
+	}
+	return ""
+}

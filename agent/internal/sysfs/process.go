@@ -1,0 +1,102 @@
+package sysfs
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Process is a process of the host that has a device open.
+type Process struct {
+	PID  int
+	Name string
+
+	// fd is the link in /proc that led to node.
+	fd, node string
+}
+
+func (p Process) String() string { return fmt.Sprintf("%s (process %d)", p.Name, p.PID) }
+
+var gpuNodes = []string{"/dev/nvidia", vfioDir, "/dev/dri/", "/dev/accel/", "/dev/snd/"}
+
+// Users returns, by device node, the processes that have it open, except those whose name is except.
+// It reads every process's open files, which is costly.
+func (h Host) Users(except string) (map[string][]Process, error) {
+	users, err := h.users(func(string) bool { return true })
+	for node := range users {
+		users[node] = slices.DeleteFunc(users[node], func(p Process) bool { return p.Name == except })
+	}
+	return users, err
+}
+
+// outsidePods is a filter for users. Pods have most of a node's open files, so it also saves most of the work.
+func (h Host) outsidePods(dir string) bool {
+	cgroups, _ := h.read(dir + "/cgroup")
+	return !isPodCgroup(cgroups)
+}
+
+// isPodCgroup parses a process's file cgroup. Seen from another cgroup namespace, a path may begin only at the pod's UID.
+func isPodCgroup(text string) bool {
+	const uidStart = 8
+	return strings.Contains(text, "kubepods") || slices.ContainsFunc(strings.Split(text, "/pod")[1:], func(rest string) bool {
+		return len(rest) >= uidStart && isHex(rest[:uidStart])
+	})
+}
+
+// users looks at the processes whose directories in /proc pass a filter. A process may end at any point of this.
+func (h Host) users(wanted func(dir string) bool) (map[string][]Process, error) {
+	entries, err := h.listBus("/proc")
+	users, kernelThreads := map[string][]Process{}, h.kernelThreads()
+	for _, entry := range entries {
+		pid, notProcess := strconv.Atoi(entry)
+		dir := "/proc/" + entry
+		if notProcess != nil || kernelThreads[entry] || !wanted(dir) {
+			continue
+		}
+		fds, _ := h.list(dir + "/fd")
+		for _, fd := range fds {
+			fd = dir + "/fd/" + fd
+			if node, _ := h.link(fd); slices.ContainsFunc(gpuNodes, func(prefix string) bool { return strings.HasPrefix(node, prefix) }) {
+				// Reading cmdline would wait for a process that is stuck in a driver.
+				name, _ := h.read(dir + "/comm")
+				users[node] = append(users[node], Process{pid, cmp.Or(cleanName(name), "unknown"), fd, node})
+			}
+		}
+	}
+	return users, err
+}
+
+// kernelThreads returns their IDs, if the kernel tells. They have no files, and a large host has thousands.
+func (h Host) kernelThreads() map[string]bool {
+	threads := map[string]bool{}
+	if name, _ := h.read("/proc/2/comm"); name == "kthreadd\n" {
+		for line := range h.lines("/proc/2/task/2/children") {
+			for pid := range strings.FieldsSeq(line) {
+				threads[pid] = true
+			}
+		}
+	}
+	return threads
+}
+
+// findHostUsers notes, for each healthy unit, a process outside any pod that has its group or its own node open.
+func (h Host) findHostUsers(units []Unit) {
+	if !slices.ContainsFunc(units, func(u Unit) bool { return u.Healthy }) {
+		return
+	}
+	users, _ := h.users(h.outsidePods)
+	for i := range units {
+		for _, node := range units[i].DeviceNodes {
+			if node != vfioContainer && node != iommufd && len(users[node]) > 0 {
+				units[i].OpenIn = new(slices.MinFunc(users[node], func(a, b Process) int { return a.PID - b.PID }))
+			}
+		}
+	}
+}
+
+func (h Host) stillOpen(p *Process) bool {
+	node, _ := h.link(p.fd)
+	return node == p.node
+}

@@ -1,0 +1,50 @@
+package e2e
+
+import (
+	"fmt"
+	"testing"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/test/internal/rig"
+)
+
+// The API server stores these without parsing them. The test itself must never decode one.
+func TestAStoredQuantityThatIsOutOfRangeHangsNobody(t *testing.T) {
+	r := rig.Use(t)
+	const vast = "1e-999999999"
+	inventory := func(name string) *unstructured.Unstructured {
+		obj := &unstructured.Unstructured{}
+		obj.SetGroupVersionKind(v1alpha1.GroupVersion.WithKind("GPUNode"))
+		obj.SetName(name)
+		return obj
+	}
+	spoil := func(obj client.Object) {
+		r.Must(r.Client.Status().Patch(t.Context(), obj, client.RawPatch(types.MergePatchType, fmt.Appendf(nil,
+			`{"status": {"units": [{"id": "x", "type": "MDev", "class": "t4-4q", "profile": "t4-4Q", "healthy": true, "memory": %q}]}}`, vast))))
+	}
+
+	// The agent must read its GPUNode to put it right.
+	own := inventory("gpu-1")
+	spoil(own)
+	r.Until("the agent to write its units again", own, func() bool {
+		units, _, _ := unstructured.NestedSlice(own.Object, "status", "units")
+		return len(units) > 1
+	})
+
+	// This one has no agent. The binder reads it from a watch, and then from a list.
+	kubevirt, orphan := permitOnlySomeoneElses(r), inventory("orphan")
+	r.Must(r.Client.Create(t.Context(), orphan))
+	defer func() { r.Must(r.Client.Delete(t.Context(), orphan)) }()
+	spoil(orphan)
+	r.Until("the spelling that only that GPUNode has", kubevirt, func() bool {
+		return len(kubevirt.Spec.Configuration.PermittedHostDevices.MediatedDevices) == 6
+	})
+	r.RestartBinders()
+	vm := rig.VM(ns, "after", rig.Class("h100", 1))
+	r.Create(vm)
+	r.Running(vm)
+}
