@@ -115,6 +115,7 @@ func TestBadInputNamesTheFileTheObjectAndTheCause(t *testing.T) {
 		{machine("a/x", "Always", guest(`volumes: [{name: e, emptyDisk: {capacity: "1e-999999999"}}]`)), "spec.template.spec.volumes[0].emptyDisk.capacity is out of range"},
 		{object("GPUNode", "x", "status: {units: [{id: a, type: VF, healthy: true, memory: '0e999999999'}]}"), "status.units[0].memory is out of range"},
 		{object("VirtualMachineClusterInstancetype", "x", "spec: {memory: {guest: '"+strings.Repeat("9", 1<<20)+"'}}"), "spec.memory.guest is out of range"},
+		{object("ControllerRevision", "a/x", "data: {spec: {memory: {guest: '1e-99999'}}}"), "data.spec.memory.guest is out of range"},
 		{budget("total: -1"), "spec.total"},
 		{budget("total: 2.5"), "spec.total"},
 		{budget("total: 2147483648"), "spec.total"},

@@ -79,7 +79,8 @@ agent:
   # HostToContainer lets the agent see a driver container that starts after it. It needs
   # hostRoot on a shared mount, as systemd makes it; otherwise set None.
   hostRootPropagation: HostToContainer
-  # NVML needs this to open the cards. Passthrough alone works without it.
+  # NVML needs this to open the cards, and the agent to see a host process that has one open.
+  # Passthrough alone works without it.
   privileged: true
   # Lets the agent bind cards to VFIO and create vGPUs, as GPULayouts say. It then mounts the host
   # writable, runs its modprobe and sriov-manage, and reads GPUDevices. It needs privileged.

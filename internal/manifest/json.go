@@ -29,7 +29,9 @@ func withWholeNumbers(document []byte) []byte {
 				continue
 			}
 			number, err := strconv.ParseFloat(string(document[start:i+1]), 64)
-			if err == nil && number == math.Trunc(number) && math.Abs(number) <= exactUpTo {
+			digits, _, _ := strings.Cut(strings.ToLower(string(document[start:i+1])), "e")
+			underflow := number == 0 && strings.ContainsAny(digits, "123456789")
+			if err == nil && !underflow && number == math.Trunc(number) && math.Abs(number) <= exactUpTo {
 				rewritten, copied = strconv.AppendInt(append(rewritten, document[copied:start]...), int64(number), 10), i+1
 			}
 		}

@@ -14,7 +14,7 @@ import (
 const (
 	// maxAliased is how much a file's aliases may add to it. Each value counts as valueSize, beside its text.
 	// The parser's own limit counts only values, and starts again at each document.
-	maxAliased = 16 << 20
+	maxAliased = 8 << 20
 	valueSize  = 16
 )
 

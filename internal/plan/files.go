@@ -120,7 +120,7 @@ func (r *reader) take(ctx context.Context, object manifest.Object) error {
 		_, err := r.withDefaults(ctx, object)
 		return err
 	}
-	if err := object.CheckQuantities(k.goType); err != nil {
+	if err := checkQuantities(k, object); err != nil {
 		return err
 	}
 	object, err := r.dropUnknown(k, object)
@@ -146,43 +146,6 @@ func (r *reader) take(ctx context.Context, object manifest.Object) error {
 		return fmt.Errorf("%s: %w", object.Source, err)
 	}
 	return nil
-}
-
-// kindOf finds an object's kind among those that a plan reads. It notes a skipped one that was probably meant to count.
-func (r *reader) kindOf(object manifest.Object) (k kind, watched bool) {
-	named := object.GroupVersionKind()
-	switch i := slices.IndexFunc(kinds, func(k kind) bool { return strings.EqualFold(k.Kind, named.Kind) }); {
-	case i >= 0 && named.GroupKind() == kinds[i].GroupKind():
-		return kinds[i], true
-	case i >= 0:
-		r.in.note("%s is skipped: it is not a %s of %s", object.Source, kinds[i].Kind, kinds[i].GroupVersion())
-	case named.Kind == "VirtualMachinePool" || named.Kind == "VirtualMachineInstanceReplicaSet":
-		r.in.note("%s is not planned: only those of its replicas that are in the input count", object.Source)
-	case holdsVMs(object):
-		r.in.note("%s is not planned: only those of its VMs that are in the input by themselves count", object.Source)
-	case r.scheme.IsVersionRegistered(named.GroupVersion()) && !r.scheme.Recognizes(named):
-		r.in.note("%s is skipped: no kind %q is known in %s", object.Source, object.Kind, object.APIVersion)
-	}
-	return kind{}, false
-}
-
-// holdsVMs reports whether an object makes VMs, or has a VM's spec somewhere in it, as an OpenShift Template does.
-func holdsVMs(object manifest.Object) bool {
-	content, _ := object.Content() // One that cannot be read holds nothing.
-	return object.Kind == "VMInstance" && object.GroupVersionKind().Group == "apps.cozystack.io" || hasVM(content)
-}
-
-func hasVM(value any) bool {
-	switch value := value.(type) {
-	case []any:
-		return slices.ContainsFunc(value, hasVM)
-	case map[string]any:
-		domain, _ := value["domain"].(map[string]any)
-		return domain["devices"] != nil ||
-			(value["kind"] == vmKind || value["kind"] == vmiKind) && value["spec"] != nil ||
-			slices.ContainsFunc(slices.Collect(maps.Values(value)), hasVM)
-	}
-	return false
 }
 
 func isOurs(object manifest.Object) bool {

@@ -64,15 +64,12 @@ func nearest(literal string) string {
 // so only the document's type can tell. This pass is cheap, and spares nearly every document that work.
 func suspect(text []byte) bool {
 	for start := 0; start < len(text); start++ {
-		if !isDigit(text[start]) && text[start] != '.' {
-			continue
-		}
+		// A quantity needs no digit before its exponent.
 		end := skip(text, start, func(c byte) bool { return isDigit(c) || c == '.' })
-		inWord := start > 0 && isLetter(text[start-1])
-		if !inWord && (end-start > maxDigits || hasLongExponent(text[end:])) {
+		if end-start > maxDigits || hasLongExponent(text[end:]) {
 			return true
 		}
-		start = end
+		start = skip(text, end, func(c byte) bool { return isLetter(c) || isDigit(c) })
 	}
 	return false
 }

@@ -28,7 +28,7 @@ func withDisk(capacity string) []byte {
 
 func TestWhatIsOutOfRangeIsNamedAndClamped(t *testing.T) {
 	for literal, want := range map[string]string{
-		`"1e-999999999"`: `"1n"`, `1e-999999999`: `"1n"`, `"-1.5E+999999999"`: `"-9E"`, `" .5e1000 "`: `"9E"`, `"0e-999999999"`: `"0"`,
+		`"1e-999999999"`: `"1n"`, `1e-999999999`: `"1n"`, `"-1.5E+999999999"`: `"-9E"`, `" .5e1000 "`: `"9E"`, `"0e-999999999"`: `"0"`, `"e999999999"`: `"0"`,
 		`"1.e4294967297"`: `"9E"`, `"` + many + `Ki"`: `"9E"`, `"0.` + many + `"`: `"1n"`, "\"\u00a01e9999\"": `"9E"`,
 	} {
 		require.ErrorContains(t, Check(withDisk(literal), vmiType), "spec.volumes[1].emptyDisk.capacity is out of range", literal)

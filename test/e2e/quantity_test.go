@@ -2,15 +2,32 @@ package e2e
 
 import (
 	"fmt"
+	"os"
 	"testing"
 
+	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	kubevirtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/test/internal/rig"
 )
+
+func TestAQuantityThatIsOutOfRangeHangsNoWebhook(t *testing.T) {
+	if os.Getenv("KUBEVIRT_DIR") != "" {
+		t.Skip("virt-api's own webhook parses it too, with no limit")
+	}
+	r := rig.Use(t)
+	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(rig.VMI(ns, "vast", rig.Class("none", 1)))
+	r.Must(err)
+	r.Must(unstructured.SetNestedField(content, "1e-999999999", "spec", "domain", "memory", "guest"))
+	vmi := &unstructured.Unstructured{Object: content}
+	vmi.SetGroupVersionKind(kubevirtv1.VirtualMachineInstanceGroupVersionKind)
+	require.ErrorContains(t, r.Client.Create(t.Context(), vmi), "ClassNotFound")
+}
 
 // The API server stores these without parsing them. The test itself must never decode one.
 func TestAStoredQuantityThatIsOutOfRangeHangsNobody(t *testing.T) {

@@ -2,6 +2,7 @@ package sysfs
 
 import (
 	"strings"
+	"time"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 )
@@ -48,7 +49,7 @@ func (p *pass) inspectBus(u *Unit, routine bool) {
 		return
 	case !p.cardAnswers(card):
 		u.silent = card
-	case !routine && function != card && !p.answers(function):
+	case !routine && function != card && !p.ask(function):
 		u.silent = function
 	default:
 		return
@@ -58,11 +59,35 @@ func (p *pass) inspectBus(u *Unit, routine bool) {
 		"from D3cold; write 1 to %s/remove and then to /sys/bus/pci/rescan, or else power the node off and on", u.silent, pciDevices+u.silent)
 }
 
+// cardAnswers asks each card once in a pass.
 func (p *pass) cardAnswers(card string) bool {
 	if _, asked := p.answered[card]; !asked {
-		p.answered[card] = p.answers(card)
+		p.answered[card] = p.ask(card)
 	}
 	return p.answered[card]
+}
+
+// answerLimit is longer than the reset of a sound card, or its waking, takes.
+const answerLimit = 5 * time.Second
+
+// answersInTime is answers for a scan, which other cards wait for. The kernel blocks reads of config during a
+// reset, and spends minutes on that of a dead card. No second read is begun behind one that is blocked.
+func (h Host) answersInTime(address string) bool {
+	if _, blocked := h.reading.LoadOrStore(address, true); blocked {
+		return false
+	}
+	answer := make(chan bool, 1)
+	go func() {
+		answered := h.answers(address)
+		h.reading.Delete(address)
+		answer <- answered
+	}()
+	select {
+	case answered := <-answer:
+		return answered
+	case <-time.After(answerLimit):
+		return false
+	}
 }
 
 // readLink returns the state of a card's link to the port above it, or nil if the kernel knows none.

@@ -2,6 +2,7 @@ package sysfs
 
 import (
 	"bufio"
+	"bytes"
 	"errors"
 	"io/fs"
 	"iter"
@@ -95,6 +96,29 @@ func (h Host) list(path string) ([]string, error) {
 		return nil, pathError(path, err)
 	}
 	defer func() { _ = unix.Close(fd) }()
+	return listOpen(fd, path)
+}
+
+// linksIn yields the name and the target of each link in a directory whose target has a prefix. It yields none if it cannot read them.
+func (h Host) linksIn(dir, prefix string) iter.Seq2[string, string] {
+	return func(yield func(string, string) bool) {
+		fd, err := h.open(dir, unix.O_DIRECTORY)
+		if err != nil {
+			return
+		}
+		defer func() { _ = unix.Close(fd) }()
+		names, _ := listOpen(fd, dir)
+		var target [1024]byte
+		for _, name := range names {
+			n, err := retry(func() (int, error) { return unix.Readlinkat(fd, name, target[:]) })
+			if err == nil && bytes.HasPrefix(target[:n], []byte(prefix)) && !yield(name, string(target[:n])) {
+				return
+			}
+		}
+	}
+}
+
+func listOpen(fd int, path string) ([]string, error) {
 	var names []string
 	var page [pageSize]byte
 	for {

@@ -29,6 +29,8 @@ const (
 // pass is one reading of a host. It keeps what several units depend on.
 type pass struct {
 	Host
+	// ask is answers or answersInTime.
+	ask func(address string) bool
 	// answered says, for each card that has been asked, whether it is on the bus.
 	answered     map[string]bool
 	framebuffers func() []*framebuffer
@@ -40,8 +42,8 @@ type pass struct {
 	iommufdOnly bool
 }
 
-func (h Host) newPass() *pass {
-	p := &pass{Host: h, answered: map[string]bool{}, container: h.exists(vfioContainer), iommufd: h.exists(iommufd)}
+func (h Host) newPass(ask func(address string) bool) *pass {
+	p := &pass{Host: h, ask: ask, answered: map[string]bool{}, container: h.exists(vfioContainer), iommufd: h.exists(iommufd)}
 	p.framebuffers = sync.OnceValue(func() []*framebuffer { return parseFramebuffers(h.lines("/proc/iomem")) })
 	p.backend = h.exists("/sys/module/"+type1) || !h.exists("/sys/module/vfio") || h.exists("/sys/module/vfio_iommu_spapr_tce")
 	if !p.backend && p.iommufd {
@@ -55,7 +57,7 @@ func (h Host) newPass() *pass {
 
 // Confirm reads healthy units again. It returns their device nodes, or an error if any is no longer what Scan found.
 func (h Host) Confirm(units []*Unit) ([]string, error) {
-	p := h.newPass()
+	p := h.newPass(h.answers)
 	var nodes []string
 	for _, found := range units {
 		now := found.identity()

@@ -55,13 +55,11 @@ func (h Host) users(wanted func(dir string) bool) (map[string][]Process, error) 
 		if notProcess != nil || kernelThreads[entry] || !wanted(dir) {
 			continue
 		}
-		fds, _ := h.list(dir + "/fd")
-		for _, fd := range fds {
-			fd = dir + "/fd/" + fd
-			if node, _ := h.link(fd); slices.ContainsFunc(gpuNodes, func(prefix string) bool { return strings.HasPrefix(node, prefix) }) {
+		for fd, node := range h.linksIn(dir+"/fd/", "/dev/") {
+			if slices.ContainsFunc(gpuNodes, func(prefix string) bool { return strings.HasPrefix(node, prefix) }) {
 				// Reading cmdline would wait for a process that is stuck in a driver.
 				name, _ := h.read(dir + "/comm")
-				users[node] = append(users[node], Process{pid, cmp.Or(cleanName(name), "unknown"), fd, node})
+				users[node] = append(users[node], Process{pid, cmp.Or(cleanName(name), "unknown"), dir + "/fd/" + fd, node})
 			}
 		}
 	}

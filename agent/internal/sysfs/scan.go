@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/naming"
@@ -25,11 +26,13 @@ const (
 type Host struct {
 	root  string
 	talos bool
+	// reading holds the addresses of the functions whose config a scan is reading.
+	reading *sync.Map
 }
 
 // Open returns the host whose / is at root.
 func Open(root string) (Host, error) {
-	h := Host{root: strings.TrimSuffix(filepath.Clean(root), "/")}
+	h := Host{root: strings.TrimSuffix(filepath.Clean(root), "/"), reading: &sync.Map{}}
 	if !h.exists("/sys") || !h.exists("/dev") {
 		return h, fmt.Errorf("%s has no sys and dev directories: give --host-root the directory where the host's / is mounted", root)
 	}
@@ -80,7 +83,7 @@ func (h Host) Scan(named map[string]bool, known []Unit, busy func(card string) b
 		mdevsOn[u.Parent]++
 		units = append(units, u)
 	}
-	p := h.newPass()
+	p := h.newPass(h.answersInTime)
 	for i := range units {
 		u := &units[i]
 		if busy != nil && busy(u.Physical()) {
@@ -114,14 +117,14 @@ func (p *pass) scan(u, before *Unit) {
 	passed := before != nil && before.Healthy
 	p.inspect(u, !passed)
 	p.inspectBus(u, passed)
-	if whole && !asleep && !u.Console {
+	if whole && !asleep && !u.Console && u.silent == "" {
 		u.Link = p.readLink(u)
 	}
 }
 
 // Recovered reports whether a card that did not answer does now, or a process has closed a unit. Neither raises an event.
 func (h Host) Recovered(units []Unit, busy func(card string) bool) bool {
-	p := &pass{Host: h, answered: map[string]bool{}}
+	p := &pass{Host: h, ask: h.answersInTime, answered: map[string]bool{}}
 	return slices.ContainsFunc(units, func(u Unit) bool {
 		return u.silent != "" && !busy(u.Physical()) && p.cardAnswers(u.silent) || u.OpenIn != nil && !h.stillOpen(u.OpenIn)
 	})
