@@ -26,7 +26,7 @@ func IsNVIDIAProfile(profile string) bool {
 	dash := strings.LastIndex(profile, "-")
 	ending := strings.ToUpper(profile[dash+1:])
 	series := strings.TrimLeft(ending, digits)
-	if dash < 0 || series == ending || series == "" || !strings.Contains("ABCQ", series[:1]) {
+	if dash < 0 || series == ending || series == "" || !strings.ContainsAny(series[:1], "ABCQ") {
 		return false
 	}
 	switch variant := series[1:]; variant {
