@@ -45,6 +45,9 @@ func (n *cardUse) Use(card string, fresh bool) layout.Use {
 			// An open NVML is about to tell. A closed one may stay so for weeks, and is waited for only if the answer matters.
 			use.Undescribed = n.fromNVML.Err == nil && n.state.Faults[card].What == "" || use.NVMLClosedWhile != "" && n.handover.HasUnknownUUIDs()
 		}
+		if other := n.healthyNeighbour(u); other != nil && other.Resource != "" && !n.layouts.Withdrawn(other.Physical()) {
+			use.OfferedNeighbour = other.ID
+		}
 		for _, had := range n.handover.Uses(u) {
 			use.Pods = append(use.Pods, handover.PodName(had.Pod))
 		}
@@ -74,10 +77,23 @@ func (n *cardUse) hostProcesses(fresh bool) map[string][]sysfs.Process {
 
 func (n *cardUse) Released(card string, besideVFIO bool) bool {
 	return !slices.ContainsFunc(n.unitsOf(card), func(u *inventory.Unit) bool {
-		// kubelet's list is known by group, and a group has at most one healthy unit.
-		anotherCards := slices.ContainsFunc(n.units, func(other *inventory.Unit) bool { return other.Healthy && slices.Contains(u.Companions, other.ID) })
-		return sysfs.IsNVIDIA(u.PCIID) && n.nvml.Open() || len(n.handover.ListedAs(u)) > 0 && (!besideVFIO || !anotherCards)
+		// kubelet's list is known by group.
+		listed := len(n.handover.ListedAs(u)) > 0 && (!besideVFIO || n.healthyNeighbour(u) == nil)
+		return listed || sysfs.IsNVIDIA(u.PCIID) && n.nvml.Open()
 	})
+}
+
+// healthyNeighbour returns the one healthy unit of a unit's IOMMU group, if that is another card's.
+func (n *cardUse) healthyNeighbour(u *inventory.Unit) *inventory.Unit {
+	if len(u.Companions) == 0 {
+		return nil
+	}
+	for _, other := range n.units {
+		if other.Healthy && other.Physical() != u.Physical() && slices.Contains(u.Companions, other.ID) {
+			return other
+		}
+	}
+	return nil
 }
 
 // Confirm waits until the binder has seen the node without the card, and then lists the devices again.

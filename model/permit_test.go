@@ -128,7 +128,7 @@ func (w *world) match(class string, match v1alpha1.Match) {
 
 func TestAProfileThatNobodyHasSeenIsSpeltAsDriversDo(t *testing.T) {
 	for written, want := range map[string]string{
-		"A100D-1-10CME": "A100D-1-10CME", "m10-2b4": "M10-2B4", "B200X-1-23CNOME": "B200X-1-23CNOME", "dc-1-24qgfx": "DC-1-24QGFX",
+		"A100D-1-10CME": "A100D-1-10CME", "m10-2b4": "M10-2B4", "B200X-1-23CNOME": "B200X-1-23CNOME", "dc-1-24qgfx": "RTX Pro 6000 Blackwell DC-1-24QGFX",
 		"H200X-1-18CMEALL": "H200X-1-18CMEALL", "RTX5000-Ada-4Q": "RTX5000-Ada-4Q", "rtx5000-ada-4q": "RTX5000-Ada-4Q", "RTX5000-ADA-4Q": "RTX5000-Ada-4Q",
 		"rtx pro 6000 blackwell dc-48c": "RTX Pro 6000 Blackwell DC-48C",
 	} {
@@ -142,11 +142,11 @@ func TestAProfileThatNobodyHasSeenIsSpeltAsDriversDo(t *testing.T) {
 func TestANameThatAnAgentHasSeenIsPreferredAndOutlastsAReboot(t *testing.T) {
 	w := newWorld(t)
 	w.kubeVirt(&virtv1.PermittedHostDevices{})
-	w.match("l40s", v1alpha1.Match{Profiles: []string{"dc-48c", "gvtg_v5_8"}})
-	assert.Equal(t, []string{"GRID DC-48C", "NVIDIA DC-48C", "gvtg_v5_8"}, w.selectors(l40s))
+	w.match("l40s", v1alpha1.Match{Profiles: []string{"dc-8c", "gvtg_v5_8"}})
+	assert.Equal(t, []string{"GRID RTX Pro 6000 Blackwell DC-8C", "NVIDIA RTX Pro 6000 Blackwell DC-8C", "gvtg_v5_8"}, w.selectors(l40s))
 
-	seen := []string{"GRID RTX Pro 6000 Blackwell DC-48C", "NVIDIA RTX Pro 6000 Blackwell DC-48C", "GVTg_V5_8"}
-	w.sees("n1", "l40s 10de:2bb5 RTX Pro 6000 Blackwell DC-48C", "l40s 8086:5912 GVTg_V5_8", " 10de:1eb8 T4-4Q")
+	seen := []string{"GRID RTX Pro 4500 Blackwell DC-8C", "NVIDIA RTX Pro 4500 Blackwell DC-8C", "GVTg_V5_8"}
+	w.sees("n1", "l40s 10de:2c3a RTX Pro 4500 Blackwell DC-8C", "l40s 8086:5912 GVTg_V5_8", " 10de:1eb8 T4-4Q")
 	assert.Equal(t, seen, w.selectors(l40s))
 
 	w.sees("n1")
@@ -164,7 +164,21 @@ func TestTheMDevsOfAClassThatNamesNoProfileAreKept(t *testing.T) {
 	w.sees("n1", "l40s 10de:1eb8 T4-4Q")
 	assert.Equal(t, []string{"GRID T4-4Q", "NVIDIA T4-4Q"}, w.selectors(l40s))
 	w.sees("n1")
-	assert.Equal(t, []string{"GRID T4-4Q", "NVIDIA T4-4Q"}, w.selectors(l40s))
+	w.sees("n2", "l40s 10de:1eb8 T4-8Q")
+	assert.Equal(t, []string{"GRID T4-4Q", "NVIDIA T4-4Q", "GRID T4-8Q", "NVIDIA T4-8Q"}, w.selectors(l40s))
+}
+
+func TestUnderHCOASecondGraceClassIsStillKnownAsOne(t *testing.T) {
+	w := newWorld(t)
+	w.match("h100", v1alpha1.Match{PCIIDs: []string{"10de:2342"}})
+	kubevirt := &virtv1.KubeVirt{ObjectMeta: w.meta("kubevirt", "kubevirt")}
+	kubevirt.OwnerReferences = []metav1.OwnerReference{{APIVersion: "hco.kubevirt.io/v1", Kind: "HyperConverged", Name: "hco", Controller: new(true)}}
+	kubevirt.Spec.Configuration.PermittedHostDevices = &virtv1.PermittedHostDevices{
+		PciHostDevices: []virtv1.PciHostDevice{{PCIVendorSelector: "10DE:2342", ResourceName: "example.com/first"}},
+	}
+	w.store.Put(kubevirt)
+	w.after(time.Second)
+	assert.Contains(t, meta.FindStatusCondition(w.getClass("h100").Status.Conditions, "Permitted").Message, `"pciDeviceSelector":"10de:2342"`)
 }
 
 func TestTheSelectorIsThatOfTheRealCardsAndAMixWithGraceIsTold(t *testing.T) {

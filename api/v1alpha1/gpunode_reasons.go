@@ -35,8 +35,8 @@ const (
 )
 
 // The reasons in status.cards[].reason for a card that is Waiting. docs/layout.md explains each.
-// A card also waits with ReasonSharedGroup, ReasonHostUse, ReasonModuleMissing, ReasonCordoned, ReasonOtherPlugin
-// and ReasonKubeletUnavailable.
+// A card also waits with ReasonSharedGroup, ReasonHostUse, ReasonModuleMissing, ReasonNotAnswering,
+// ReasonReservedMemory, ReasonCordoned, ReasonOtherPlugin and ReasonKubeletUnavailable.
 const (
 	ReasonInUse          = "InUse"
 	ReasonHeld           = "Held"

@@ -107,13 +107,15 @@ func TestWhatAliasesAndListsAddIsLimited(t *testing.T) {
 	}
 	long, values := strings.Repeat("QUJD", 1<<17), "["+strings.Repeat("1,", 80)+"]"
 	for name, c := range map[string]struct{ text, want string }{
-		"a long text":        {repeated(long, 150_000), "document 1: line 4: with *x, the file's aliases add more than 8 MiB to it"},
-		"a binary value":     {repeated("!!binary "+long, 150_000), "document 1: line 4: with *x"},
-		"many documents":     {strings.Repeat(repeated(long[:1<<14], 400)+"---\n", 50), "document 2: line 9: with *x"},
-		"many values":        {strings.Repeat(repeated(values, 80)+"---\n", 2000), "document 77: line 384: with *x"},
-		"aliases of aliases": {notes + "a: &a " + long + "\nb: &b [*a,*a,*a,*a]\nc: &c [*b,*b,*b,*b]\nd: [*c,*c,*c,*c]", "line 5: with *b"},
-		"an alias in itself": {notes + "a: &a [*a]", "anchor 'a' value contains itself"},
-		"Lists in Lists":     {strings.Repeat(`{"apiVersion":"v1","kind":"List","items":[`, 2000) + strings.Repeat("]}", 2000), "Lists are nested more than 8 deep"},
+		"a long text":               {repeated(long, 150_000), "document 1: line 4: with *x, the file's aliases add more than 8 MiB to it"},
+		"a text that grows as JSON": {repeated(strings.Repeat("<", 1<<15), 100), "with *x"},
+		"repeated keys":             {notes + strings.Repeat("a: 1\n", 1000), "and 994 more"},
+		"a binary value":            {repeated("!!binary "+long, 150_000), "document 1: line 4: with *x"},
+		"many documents":            {strings.Repeat(repeated(long[:1<<14], 400)+"---\n", 50), "document 2: line 9: with *x"},
+		"many values":               {strings.Repeat(repeated(values, 80)+"---\n", 2000), "document 69: line 344: with *x"},
+		"aliases of aliases":        {notes + "a: &a " + long + "\nb: &b [*a,*a,*a,*a]\nc: &c [*b,*b,*b,*b]\nd: [*c,*c,*c,*c]", "line 5: with *b"},
+		"an alias in itself":        {notes + "a: &a [*a]", "anchor 'a' value contains itself"},
+		"Lists in Lists":            {strings.Repeat(`{"apiVersion":"v1","kind":"List","items":[`, 2000) + strings.Repeat("]}", 2000), "Lists are nested more than 8 deep"},
 	} {
 		_, err := classes(c.text)
 		require.ErrorContains(t, err, c.want, name)

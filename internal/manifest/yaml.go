@@ -31,10 +31,19 @@ func yamlDocuments(text []byte) func() ([]byte, error) {
 		}
 		var document any
 		if err := decoder.Decode(&document); err != nil {
-			return nil, err
+			return nil, abridge(err)
 		}
 		return json.Marshal(withTextKeys(document))
 	}
+}
+
+// abridge keeps the first few of a document's repeated keys.
+func abridge(err error) error {
+	const shown = 5
+	if faults, ok := errors.AsType[*yaml.TypeError](err); ok && len(faults.Errors) > shown {
+		return &yaml.TypeError{Errors: append(faults.Errors[:shown], fmt.Sprintf("and %d more", len(faults.Errors)-shown))}
+	}
+	return err
 }
 
 // aliasChecker returns a function that measures the next document's aliases, without expanding any. Kubernetes'
@@ -62,7 +71,8 @@ type aliases struct {
 
 // measure returns a node's size with its aliases expanded.
 func (a *aliases) measure(node *yamlnodes.Node) (int, error) {
-	size := valueSize + len(node.Value) + a.sizes[node.Alias]
+	text, _ := json.Marshal(node.Value) // Text always marshals, and may take six times the room.
+	size := valueSize + len(text) + a.sizes[node.Alias]
 	if a.added += a.sizes[node.Alias]; a.added > maxAliased {
 		return 0, fmt.Errorf("line %d: with *%s, the file's aliases add more than %d MiB to it", node.Line, node.Value, maxAliased>>20)
 	}

@@ -62,7 +62,7 @@ var troubledHosts = map[string]host.Shape{
 		h.FallOff(card)
 		delete(h.Offered, vf)
 		delete(h.Offered, "0000:41:00.5")
-		h.Withheld = map[string]string{vf: card + silent, card: "virtual functions enabled"}
+		h.Withheld = map[string]string{vf: card + silent, card: card + silent}
 	},
 	"one virtual function is dead": func(h *host.Host) {
 		host.L40SVirtualFunctions(h)
@@ -109,6 +109,11 @@ var troubledHosts = map[string]host.Shape{
 		h.Write("dev/vfio/devices/vfio0", "")
 		h.Write("dev/iommu", "")
 		openIn(ofTheHost, "/dev/vfio/devices/vfio0")(h, dir)
+	}),
+	"its audio's character device is open": damaged("has /dev/vfio/devices/vfio1 open", func(h *host.Host, dir string) {
+		h.Mkdir(h.PCI(host.Function{Address: sibling, ID: "10de:1aef", Group: 12, Class: host.Audio}) + "/vfio-dev/vfio1")
+		h.Write("dev/vfio/devices/vfio1", "")
+		openIn(ofTheHost, "/dev/vfio/devices/vfio1")(h, dir)
 	}),
 	"only /dev/iommu is open":                  func(h *host.Host) { host.Shapes["iommufd"](h); openIn(ofTheHost, "/dev/iommu")(h, "") },
 	"another group is open":                    sound(openIn(ofTheHost, "/dev/vfio/120")),
@@ -192,6 +197,21 @@ func TestAUnitIsWithheldWhileTheHostHasItsGroupOpen(t *testing.T) {
 	n.host.Process(900, "qemu-kvm", "/unusual", "/dev/vfio/32")
 	require.NoError(t, os.Remove(filepath.Join(n.host.Root, "proc/812/fd/0")))
 	n.awaitOffered(gpu, h100A, h100B)
+}
+
+func TestTheLinkOfACardWithItsOwnSwitchIsThatOfItsSlot(t *testing.T) {
+	h := build(t, func(h *host.Host) {
+		behind := ""
+		for i, id := range []string{"1022:14ab", "1002:1478", "1002:1479"} {
+			address := fmt.Sprintf("0000:%02x:00.0", i)
+			h.PCI(host.Function{Address: address, ID: id, Group: i, Driver: "pcieport", Class: host.Bridge, Behind: behind})
+			h.PCIeLink(address, []int{4, 4, 16}[i], 16, 2-i, 0)
+			behind = address
+		}
+		h.PCI(host.Function{Address: card, ID: "1002:7448", Group: 12, Behind: behind})
+		h.PCIeLink(card, 16, 16, 0, 0)
+	})
+	assert.Equal(t, &v1alpha1.Link{Width: 4, MaxWidth: 16, FatalErrors: 3}, unitOf(t, scan(t, h), card).Link)
 }
 
 func TestAWornLinkIsShownAndWithholdsNothing(t *testing.T) {

@@ -49,6 +49,17 @@ func TestACardThatADRAClaimHasIsInUseElsewhere(t *testing.T) {
 	}
 }
 
+func TestEveryCardOfAClaimIsWithheld(t *testing.T) {
+	t.Parallel()
+	n := newNode(t, twoModels)
+	n.host.Write("run/cdi/claim.yaml", cdiFile("/dev/vfio/41"))
+	n.kubelet.Claim("lab", "trainer", "gpus", kubelet.ClaimedDevice{Driver: "gpu.nvidia.com", Name: "a", CDI: "k8s.gpu.nvidia.com/claim=other"},
+		kubelet.ClaimedDevice{Driver: "gpu.nvidia.com", Name: "b", CDI: claimCDI})
+	n.class("a", passthrough(gpu, "10de:2330", "10de:26b9"))
+	n.run()
+	n.awaitOffered(gpu, h100B, l40sB)
+}
+
 func TestALayoutWaitsForADRAClaim(t *testing.T) {
 	n := newLiveNode(t, func(h *host.Host) {
 		h.Write("proc/driver/nvidia/gpus/"+t4+"/information", "Device Minor: \t 2")

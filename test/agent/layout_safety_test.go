@@ -66,12 +66,16 @@ func TestALayoutRefusesOnlyWhatIsUnsafe(t *testing.T) {
 			`SharedGroup: its IOMMU group also holds 0000:08:00.0 \(10de:22a3, on nvidia-nvswitch\);`},
 		"switches that Fabric Manager has open": {and("nvswitches-in-one-group", func(h *host.Host) { h.Process(77, "nv-fabricmanage", ofTheHost, "/dev/nvidia-nvswitch2") }),
 			switches, "HostUse: it is open in nv-fabricmanage"},
-		"a twin and its audio":    {beside(twin, twinsAudio), model, "^" + binds},
-		"a twin that is on VFIO":  {beside(host.Function{Address: card2, ID: "10de:2231"}), first, "^" + binds},
-		"a twin that is unnamed":  {beside(twin), first, "SharedGroup"},
-		"a twin that is to split": {beside(twin), first + `, {pciIDs: ["10de:2231"], mode: VGPU, profile: RTXA5000-4Q}`, "^" + card + ".*\n(  .*\n)*  SharedGroup"},
-		"a twin and a NIC":        {beside(twin, nic), model, `SharedGroup: its IOMMU group also holds 0000:43:00.0 \(8086:1521, on igb\);`},
-		"a USB controller":        {beside(usb), model, "SharedGroup"},
+		"a twin and its audio":            {beside(twin, twinsAudio), model, "^" + binds},
+		"a twin that is on VFIO":          {beside(host.Function{Address: card2, ID: "10de:2231"}), first, "^" + binds},
+		"a twin that is the boot display": {func(h *host.Host) { beside(twin)(h); h.Write(h.Dir(card2)+"/boot_vga", 1) }, model, "^" + card + ".*\n(  .*\n)*  SharedGroup"},
+		"AMD's dummy function":            {beside(host.Function{Address: "0000:44:00.0", ID: "1022:148a", Driver: host.NoDriver, Class: 0x130000}), model, "^" + binds},
+		"a dead card":                     {func(h *host.Host) { beside()(h); h.FallOff(card) }, model, "NotAnswering"},
+		"a direct region":                 {func(h *host.Host) { beside()(h); h.Reserve(12, host.DirectRegion) }, model, "ReservedMemory"},
+		"a twin that is unnamed":          {beside(twin), first, "SharedGroup"},
+		"a twin that is to split":         {beside(twin), first + `, {pciIDs: ["10de:2231"], mode: VGPU, profile: RTXA5000-4Q}`, "^" + card + ".*\n(  .*\n)*  SharedGroup"},
+		"a twin and a NIC":                {beside(twin, nic), model, `SharedGroup: its IOMMU group also holds 0000:43:00.0 \(8086:1521, on igb\);`},
+		"a USB controller":                {beside(usb), model, "SharedGroup"},
 		"display mode": {host.Shapes["workstation-card-in-display-mode"], `{pciIDs: ["10de:2231"], mode: VGPU, profile: RTXA5000-4Q}`,
 			"NoSRIOV: it has no SR-IOV .* display mode"},
 		"no vGPU driver": {beside(), `{pciIDs: ["10de:2231"], mode: VGPU, profile: RTXA5000-4Q}`, "NoVGPUDriver"},
@@ -95,4 +99,18 @@ func TestALayoutBindsACardBesideOneThatIsOffered(t *testing.T) {
 	n.layout("a", whole(card, card2))
 	n.awaitCard(card2, "Done")
 	assert.Equal(t, []string{"bind " + card2 + " vfio-pci"}, n.Events())
+}
+
+func TestACardWaitsWithAHeldOneOfItsGroup(t *testing.T) {
+	twin := t4Card(onVFIO)
+	twin.Address = "0000:3c:00.0"
+	n := newLiveNode(t, noShape, t4Card(onVFIO), twin)
+	hold := n.hold("one", n.whole, 1)
+	n.layout("a", split(t4, "T4-8Q", 0), split(twin.Address, "T4-8Q", 0))
+	n.run()
+	n.awaitCard(t4, "Waiting Held")
+	n.awaitCard(twin.Address, "Waiting SharedGroup: "+t4+" is offered")
+	assert.Empty(t, n.Events())
+	require.NoError(t, api.Delete(t.Context(), hold))
+	n.awaitCount(vgpus, 4)
 }

@@ -21,6 +21,7 @@ func TestAQuantityThatIsOutOfRangeHangsNoWebhook(t *testing.T) {
 		t.Skip("virt-api's own webhook parses it too, with no limit")
 	}
 	r := rig.Use(t)
+	r.Namespace(ns)
 	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(rig.VMI(ns, "vast", rig.Class("none", 1)))
 	r.Must(err)
 	r.Must(unstructured.SetNestedField(content, "1e-999999999", "spec", "domain", "memory", "guest"))

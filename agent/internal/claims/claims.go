@@ -1,4 +1,4 @@
-// Package claims finds the unit behind a device of a DRA claim. kubelet gives only the device's name, which its
+// Package claims finds the units behind a device of a DRA claim. kubelet gives only the device's name, which its
 // driver chooses, and its CDI names. From this module the package imports api, inventory, podresources and sysfs.
 package claims
 
@@ -23,39 +23,40 @@ type Resolver struct {
 	Host     sysfs.Host
 	HostRoot string
 
-	unitIDs map[podresources.Use]string
+	unitIDs map[podresources.Use][]string
 }
 
 // Forget is for when the host's devices have changed.
 func (r *Resolver) Forget() { r.unitIDs = nil }
 
-// Resolve returns the unit's ID for each use that is a claim's. The ID is empty for a device that is none of the units.
-func (r *Resolver) Resolve(uses []podresources.Use, units []*inventory.Unit) map[podresources.Use]string {
-	unitIDs := map[podresources.Use]string{}
+// Resolve returns the units' IDs for each use that is a claim's. A use may have several: kubelet gives each device
+// of a claim the CDI names of those before it too.
+func (r *Resolver) Resolve(uses []podresources.Use, units []*inventory.Unit) map[podresources.Use][]string {
+	unitIDs := map[podresources.Use][]string{}
 	for _, use := range uses {
-		if id, known := r.unitIDs[use]; known {
-			unitIDs[use] = id
+		if ids, known := r.unitIDs[use]; known {
+			unitIDs[use] = ids
 		} else if use.Claim != "" {
-			unitIDs[use] = cmp.Or(r.byDeviceNodes(use, units), byName(use, units))
+			unitIDs[use] = r.resolve(use, units)
 		}
 	}
 	r.unitIDs = unitIDs
 	return unitIDs
 }
 
-// byDeviceNodes looks for the unit that the container runtime gives the pod.
-func (r *Resolver) byDeviceNodes(use podresources.Use, units []*inventory.Unit) string {
+// resolve looks for the units that the container runtime gives the pod.
+func (r *Resolver) resolve(use podresources.Use, units []*inventory.Unit) (ids []string) {
 	given := r.deviceNodes(strings.Fields(use.CDIDevices))
 	if len(given) == 0 {
-		return ""
+		return byName(use, units)
 	}
 	for _, u := range units {
 		// A driver may block reads of a card that is changing.
 		if u.Reason != v1alpha1.ReasonChanging && slices.ContainsFunc(r.Host.Nodes(&u.Unit), func(node string) bool { return slices.Contains(given, node) }) {
-			return u.ID
+			ids = append(ids, u.ID)
 		}
 	}
-	return ""
+	return ids
 }
 
 // cdiSpec is the part of a Container Device Interface file that says which device nodes each of its devices has.
@@ -94,22 +95,22 @@ func (r *Resolver) deviceNodes(names []string) (nodes []string) {
 }
 
 // byName is for a driver that keeps its CDI files elsewhere. A device's name is a DNS label, so a PCI address in it has dashes.
-func byName(use podresources.Use, units []*inventory.Unit) string {
+func byName(use podresources.Use, units []*inventory.Unit) (ids []string) {
 	dashed := strings.NewReplacer(":", "-", ".", "-")
 	names := strings.ToLower(dashed.Replace(use.ID + " " + use.CDIDevices))
 	nvidiaCards := 0
 	for _, u := range units {
 		whole := u.Type == v1alpha1.UnitPassthrough
 		if strings.Contains(names, dashed.Replace(u.ID)) || whole && u.CardUUID != "" && strings.Contains(names, strings.ToLower(u.CardUUID)) {
-			return u.ID
+			ids = append(ids, u.ID)
 		}
 		// NVIDIA's driver numbers that vendor's GPUs by address.
 		if whole && u.IsGPU() && sysfs.IsNVIDIA(u.PCIID) {
 			if use.Resource == "gpu.nvidia.com" && use.ID == "gpu-vfio-"+strconv.Itoa(nvidiaCards) {
-				return u.ID
+				ids = append(ids, u.ID)
 			}
 			nvidiaCards++
 		}
 	}
-	return ""
+	return ids
 }

@@ -25,8 +25,8 @@ type Handover struct {
 	ViewErr error
 	// InUse is the view's uses, followed by what has been allocated and is not in the view yet.
 	InUse []podresources.Use
-	// Claimed holds the unit's ID for each use that is a DRA claim's.
-	Claimed map[podresources.Use]string
+	// Claimed holds the units' IDs for each use that is a DRA claim's.
+	Claimed map[podresources.Use][]string
 	Offers  map[string]*offer.Offer
 	// Settle updates Aliases and Counters. They must be stored: pods keep their IDs while a plugin is away.
 	Aliases Aliases
@@ -84,7 +84,7 @@ func (h *Handover) Settle(units []*inventory.Unit) map[string]offer.List {
 func (h *Handover) groupByIOMMU() {
 	h.uses, h.listedAs = map[iommuGroup][]podresources.Use{}, map[iommuGroup][]string{}
 	for _, use := range h.InUse {
-		if u := h.unitOf(use); u != nil {
+		for _, u := range h.unitsOf(use) {
 			h.uses[groupOf(u)] = append(h.uses[groupOf(u)], use)
 		}
 	}
@@ -107,15 +107,18 @@ func (h *Handover) groupByIOMMU() {
 
 // UsesOfUnits returns the view's uses, without those of other devices, such as KubeVirt's own.
 func (h *Handover) UsesOfUnits() []podresources.Use {
-	return slices.DeleteFunc(slices.Clone(h.View.Uses), func(use podresources.Use) bool { return h.unitOf(use) == nil })
+	return slices.DeleteFunc(slices.Clone(h.View.Uses), func(use podresources.Use) bool { return len(h.unitsOf(use)) == 0 })
 }
 
-// unitOf returns nil for a device that is not one of the host's units.
-func (h *Handover) unitOf(use podresources.Use) *inventory.Unit {
-	if use.Claim != "" {
-		return h.index.byID[h.Claimed[use]]
+// unitsOf returns none for a device that is not one of the host's units.
+func (h *Handover) unitsOf(use podresources.Use) (units []*inventory.Unit) {
+	if use.Claim == "" {
+		units = append(units, h.index.find(use.Resource, use.ID))
 	}
-	return h.index.find(use.Resource, use.ID)
+	for _, id := range h.Claimed[use] {
+		units = append(units, h.index.byID[id])
+	}
+	return slices.DeleteFunc(units, func(u *inventory.Unit) bool { return u == nil })
 }
 
 // HasUnknownUUIDs reports whether kubelet has a GPU by a UUID that NVML has not given for any card.
@@ -224,7 +227,7 @@ func (h *Handover) dropAliases() {
 // that name. The scheduler still subtracts that pod's request, which would otherwise block one of the other units.
 func (h *Handover) keepLeaving(lists map[string]offer.List) {
 	for _, use := range h.InUse {
-		u, l := h.unitOf(use), lists[use.Resource]
+		u, l := h.index.find(use.Resource, use.ID), lists[use.Resource]
 		if u == nil || u.Resource == use.Resource || !l.OffersAny() {
 			continue
 		}

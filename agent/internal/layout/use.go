@@ -25,6 +25,8 @@ type Use struct {
 	NVMLClosedWhile string
 	// Pods have units of it. Each is in words, such as "pod ns/name".
 	Pods []string
+	// OfferedNeighbour is another card of its IOMMU group that is in a class and has not been withdrawn, or "".
+	OfferedNeighbour string
 	// Plugins are the resource names under which others offer it.
 	Plugins []string
 	// Processes returns the host's processes by the device node that they have open. It is costly, so it is called last.
@@ -54,6 +56,13 @@ func (u Use) obstacle(card *sysfs.Card, steps []Step) *Trouble {
 		return waiting(v1alpha1.ReasonBootDisplay, "it is the host's boot display; choose another in the firmware and reboot, or leave it out of the layout")
 	case len(strangers) > 0:
 		return waiting(v1alpha1.ReasonSharedGroup, "its IOMMU group also holds %s; enable ACS in the firmware, or move the card to another slot", some(strangers))
+	case u.OfferedNeighbour != "" && len(moves) > 0 && !endsOnVFIO(moves):
+		return waiting(v1alpha1.ReasonSharedGroup, "%s is offered, and is in its IOMMU group; it changes together with that card", u.OfferedNeighbour)
+	case card.Silent:
+		return waiting(v1alpha1.ReasonNotAnswering, "it does not answer on the PCI bus; it changes when it does")
+	case card.Reserved && len(moves) > 0 && endsOnVFIO(moves):
+		return waiting(v1alpha1.ReasonReservedMemory, "the firmware reserves memory for its IOMMU group, so VFIO would refuse the group; "+
+			"update the firmware, turn off its shared memory features for this slot, or move the card")
 	case u.DriverUpgrade && card.IsNVIDIA():
 		return waiting(v1alpha1.ReasonDriverUpgrade, "the GPU Operator is upgrading the driver; it changes when that has ended")
 	case u.Cordoned:
@@ -84,7 +93,9 @@ func (u Use) strangers(card *sysfs.Card, moves []Step) (strangers []string) {
 	}
 	toVFIO := endsOnVFIO(moves)
 	for _, f := range card.Others {
-		named := slices.ContainsFunc(card.Others, func(other sysfs.Function) bool { return slices.Contains(u.Alike, other.Address) && f.PartOf(other) })
+		named := slices.ContainsFunc(card.Others, func(other sysfs.Function) bool {
+			return slices.Contains(u.Alike, other.Address) && !other.BootDisplay && f.PartOf(other)
+		})
 		if !named && (!toVFIO || !f.OnVFIO() && f.Driver != "pci-stub") {
 			strangers = append(strangers, fmt.Sprintf("%s (%s, on %s)", f.Address, f.PCIID, cmp.Or(f.Driver, "no driver")))
 		}

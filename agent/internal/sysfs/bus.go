@@ -1,6 +1,8 @@
 package sysfs
 
 import (
+	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -37,7 +39,7 @@ func (h Host) asleep(address string) bool {
 
 // inspectBus withholds a unit whose card or virtual function does not answer. That explains whatever else is wrong.
 func (p *pass) inspectBus(u *Unit, routine bool) {
-	if u.Vacant() || u.Console {
+	if u.Console || u.Vacant() && u.Type != v1alpha1.UnitPassthrough {
 		return
 	}
 	function := u.ID
@@ -54,9 +56,13 @@ func (p *pass) inspectBus(u *Unit, routine bool) {
 	default:
 		return
 	}
+	mend := "write 1 to " + pciDevices + u.silent + "/remove and then to /sys/bus/pci/rescan"
+	if u.silent != u.Physical() {
+		mend = "disable and enable its virtual functions"
+	}
 	u.Healthy, u.DeviceNodes = true, nil
 	u.Withhold(v1alpha1.ReasonNotAnswering, "%s does not answer on the PCI bus: it has fallen off, or has not come back from a reset or "+
-		"from D3cold; write 1 to %s/remove and then to /sys/bus/pci/rescan, or else power the node off and on", u.silent, pciDevices+u.silent)
+		"from D3cold; cordon the card, stop its VMs and %s, or else power the node off and on", u.silent, mend)
 }
 
 // cardAnswers asks each card once in a pass.
@@ -96,10 +102,18 @@ func (h Host) readLink(u *Unit) *v1alpha1.Link {
 		lanes, _ := readAs(h, dir+file, parseLanes)
 		return lanes
 	}
-	link, ends := v1alpha1.Link{Width: width(u.dir, "/current_link_width"), MaxWidth: width(u.dir, "/max_link_width")}, []string{u.dir}
-	if n := len(u.Upstream); n > 0 && isAddress(u.Upstream[n-1]) {
-		ends = append(ends, pciDevices+u.Upstream[n-1])
-		if slot := width(ends[1], "/max_link_width"); slot > 0 {
+	above := slices.DeleteFunc(slices.Clone(u.Upstream), func(element string) bool { return !isAddress(element) })
+	ends := []string{u.dir}
+	// AMD's and Intel's cards have a switch of their own, whose upper port is what sits in the slot.
+	if n := len(above); n > 2 && h.hasVendorOf(u, above[n-1]) && h.hasVendorOf(u, above[n-2]) {
+		above, ends = above[:n-2], append(ends, pciDevices+above[n-1], pciDevices+above[n-2])
+	}
+	edge := ends[len(ends)-1]
+	link := v1alpha1.Link{Width: width(edge, "/current_link_width"), MaxWidth: width(edge, "/max_link_width")}
+	if len(above) > 0 {
+		port := pciDevices + above[len(above)-1]
+		ends = append(ends, port)
+		if slot := width(port, "/max_link_width"); slot > 0 {
 			link.MaxWidth = min(link.MaxWidth, slot)
 		}
 	}
@@ -113,4 +127,9 @@ func (h Host) readLink(u *Unit) *v1alpha1.Link {
 		return nil
 	}
 	return &link
+}
+
+func (h Host) hasVendorOf(u *Unit, address string) bool {
+	vendor, err := readAs(h, pciDevices+address+"/vendor", parseID)
+	return err == nil && strings.HasPrefix(u.PCIID, fmt.Sprintf("%04x:", vendor))
 }

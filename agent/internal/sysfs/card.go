@@ -25,6 +25,8 @@ const (
 	audioClass  = 0x0403
 	hostBridge  = 0x0600
 	otherBridge = 0x0680
+	// dummyFunction is the class of AMD's placeholders.
+	dummyFunction = 0x1300
 )
 
 // companionClasses are those of a card's other functions: audio, USB, and the controller of a USB-C port.
@@ -34,6 +36,8 @@ var companionClasses = []uint32{audioClass, 0x0c03, 0x0c80}
 type Function struct {
 	Address, PCIID, Driver string
 	class                  uint32
+	// BootDisplay is set on a Card and its Others.
+	BootDisplay bool
 	// card is set on a virtual function among a Card's Others.
 	card string
 }
@@ -64,8 +68,10 @@ func (f Function) companionOf(card Function, grouped bool) bool {
 // Card is what a layout needs to know about a card.
 type Card struct {
 	Function
-	Grouped, BootDisplay bool
-	// Companions are its other functions. Others are the remaining members of its IOMMU group, except bridges.
+	Grouped bool
+	// Silent is true if it does not answer on the bus, and Reserved if the firmware keeps VFIO from its group.
+	Silent, Reserved bool
+	// Companions are its other functions. Others are the remaining members of its IOMMU group, except bridges and placeholders.
 	Companions, Others []Function
 	// VFIODriver is its variant driver if the kernel has one, and otherwise vfio-pci.
 	VFIODriver string
@@ -142,6 +148,8 @@ func (h Host) Card(address string) (c Card, err error) {
 	boot, bootErr := h.optionalNumber(dir + "/boot_vga")
 	total, totalErr := h.optionalNumber(dir + "/sriov_totalvfs")
 	c.BootDisplay, c.TotalVFs = boot == 1, total
+	regions, _ := h.read(dir + "/iommu_group/reserved_regions")
+	c.Silent, c.Reserved = !h.asleep(address) && !h.answersInTime(address), parseDirectRegion(regions) != ""
 	parts := []string{address}
 	for ; ; c.VFs++ {
 		vf, err := h.linkName(fmt.Sprintf("%s/virtfn%d", dir, c.VFs))
@@ -197,10 +205,13 @@ func (h Host) readNeighbours(c *Card, parts []string) error {
 		}
 		// A member that cannot be read goes to Others.
 		f, _ := h.function(address)
-		grouped, bridge := slices.Contains(members, address), f.class>>8 == pciBridge || f.class>>8 == hostBridge && f.Driver == ""
+		grouped := slices.Contains(members, address)
+		inert := f.class>>8 == pciBridge || f.Driver == "" && (f.class>>8 == hostBridge || f.class>>8 == dummyFunction)
 		if f.companionOf(c.Function, grouped) {
 			c.Companions = append(c.Companions, f)
-		} else if grouped && !bridge {
+		} else if grouped && !inert {
+			boot, _ := h.optionalNumber(pciDevices + address + "/boot_vga")
+			f.BootDisplay = boot == 1
 			f.card, _ = h.linkName(pciDevices + address + "/physfn")
 			c.Others = append(c.Others, f)
 		}

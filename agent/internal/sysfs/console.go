@@ -12,12 +12,13 @@ var consoles = []string{
 	"102b",                   // Matrox, also in HPE's iLO and Dell's iDRAC
 	"1002:515e", "1002:5969", // ATI ES1000
 	"1002:5159", "1002:4c59", // ATI Radeon 7000
-	"1002:474d", "1002:474f", "1002:4752", // ATI Rage XL
+	"1002:474d", "1002:474e", "1002:474f", "1002:4752", "1002:4753", // ATI Rage XL and XC
 	"1002:4756", "1002:4757", "1002:4759", "1002:475a", // ATI Rage IIC
 	"126f",                                // Silicon Motion
 	"18ca",                                // XGI
 	"17f3",                                // RDC
 	"19e5:1711",                           // Huawei's iBMC
+	"1bd4:0750",                           // Inspur
 	"1db7:dc22",                           // Phytium
 	"0014:7a06", "0014:7a36", "0014:7a46", // Loongson
 	"deaf", // PC Weasel
@@ -28,6 +29,7 @@ var consoles = []string{
 	"1d0f:1111", // EC2
 	"80ee",      // VirtualBox
 	"1ab8",      // Parallels
+	"fb5d",      // bhyve
 	"5853",      // Xen
 	"1054:301b", // Hitachi
 }

@@ -140,7 +140,7 @@ func (h Host) inspectFunction(u *Unit) {
 	u.Console = Function{PCIID: u.PCIID, Driver: driver, class: u.class}.isConsole()
 	if u.Type == v1alpha1.UnitVF {
 		h.inspectVF(u)
-	} else if count, _ := readAs(h, u.dir+"/sriov_numvfs", parseNumber); count > 0 {
+	} else if count := h.countVFs(u); count > 0 {
 		u.Withhold(v1alpha1.ReasonHostsVGPUs, "has virtual functions enabled (%d), which are listed in its place; "+
 			"to give a VM the whole card, write 0 to %s/sriov_numvfs and bind it to VFIO", count, u.dir)
 	}
@@ -151,6 +151,15 @@ func (h Host) inspectFunction(u *Unit) {
 	case u.IOMMUGroup == nil:
 		u.Withhold(v1alpha1.ReasonNoIOMMU, "has no IOMMU group; %s", enableIOMMU)
 	}
+}
+
+// countVFs counts links. A read of sriov_numvfs would wait for the card's lock, which a reset holds.
+func (h Host) countVFs(u *Unit) int {
+	if first, _ := h.link(u.dir + "/virtfn0"); first == "" {
+		return 0
+	}
+	names, _ := h.list(u.dir)
+	return len(slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, "virtfn") }))
 }
 
 func (h Host) inspectDriver(u *Unit) {
@@ -234,7 +243,7 @@ func (h Host) inspectGroup(u *Unit, group string) {
 func (p *pass) findDeviceNodes(u *Unit, group string) {
 	node, cdev := vfioDir+group, ""
 	if p.iommufd {
-		cdev = p.cdev(u)
+		cdev = p.cdev(u.dir)
 	}
 	switch present := p.exists(node); {
 	case !present && p.exists(vfioDir+"noiommu-"+group):
@@ -253,9 +262,9 @@ func (p *pass) findDeviceNodes(u *Unit, group string) {
 	}
 }
 
-// cdev returns the unit's own character device, or "". sysfs names one even where the kernel makes none.
-func (h Host) cdev(u *Unit) string {
-	names, _ := h.list(u.dir + "/vfio-dev")
+// cdev returns a device's own character device, or "". sysfs names one even where the kernel makes none.
+func (h Host) cdev(dir string) string {
+	names, _ := h.list(dir + "/vfio-dev")
 	for _, name := range names {
 		if node := vfioDir + "devices/" + name; h.exists(node) {
 			return node

@@ -3,6 +3,7 @@ package sysfs
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -79,16 +80,24 @@ func (h Host) kernelThreads() map[string]bool {
 	return threads
 }
 
-// findHostUsers notes, for each healthy unit, a process outside any pod that has its group or its own node open.
+// findHostUsers notes, for each healthy unit, a process outside any pod that has its group, or any member of that, open.
 func (h Host) findHostUsers(units []Unit) {
 	if !slices.ContainsFunc(units, func(u Unit) bool { return u.Healthy }) {
 		return
 	}
 	users, _ := h.users(h.outsidePods)
+	cdevsOpen := slices.ContainsFunc(slices.Collect(maps.Keys(users)), func(node string) bool { return strings.HasPrefix(node, vfioDir+"devices/") })
 	for i := range units {
-		for _, node := range units[i].DeviceNodes {
+		u := &units[i]
+		nodes := slices.Clone(u.DeviceNodes)
+		for _, member := range u.Companions {
+			if cdevsOpen && u.Healthy {
+				nodes = append(nodes, h.cdev(pciDevices+member))
+			}
+		}
+		for _, node := range nodes {
 			if node != vfioContainer && node != iommufd && len(users[node]) > 0 {
-				units[i].OpenIn = new(slices.MinFunc(users[node], func(a, b Process) int { return a.PID - b.PID }))
+				u.OpenIn = new(slices.MinFunc(users[node], func(a, b Process) int { return a.PID - b.PID }))
 			}
 		}
 	}

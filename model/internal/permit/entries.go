@@ -87,10 +87,7 @@ func mdevSelectors(v *state.View, c *state.Class, before []string) (selectors []
 	profiles := ptr.Deref(c.Object.Spec.Match, v1alpha1.Match{}).Profiles
 	if len(profiles) == 0 && c.IsVGPU() {
 		mdevs := lists.Where(v.Inventory.KindsOf(c), func(kind state.UnitKind) bool { return kind.Type == v1alpha1.UnitMDev })
-		if len(mdevs) == 0 {
-			return before
-		}
-		return seenSpellings(mdevs)
+		return lists.Union(before, seenSpellings(mdevs)...)
 	}
 	for _, profile := range profiles {
 		spellings := seenSpellings(lists.Where(v.Inventory.Kinds, func(kind state.UnitKind) bool { return naming.NamesProfile(profile, kind.Profile) }))
@@ -129,6 +126,10 @@ func likelySpellings(profile string) (spellings []string) {
 	bare, prefixes := naming.Profile(profile), []string{"GRID", "NVIDIA"}
 	if prefix, _, _ := strings.Cut(profile, " "); len(bare) < len(profile) {
 		prefixes = []string{strings.ToUpper(prefix)}
+	}
+	// This is the one series whose names NVIDIA's tools are known to shorten.
+	if strings.HasPrefix(strings.ToUpper(bare), "DC-") {
+		bare = "RTX Pro 6000 Blackwell " + strings.ToUpper(bare)
 	}
 	for _, prefix := range prefixes {
 		spellings = append(spellings, prefix+" "+nvidiaWords.Replace(strings.ToUpper(bare)))

@@ -59,6 +59,12 @@ func takeHCOEntries(v *state.View, c *state.Class, taken sets.Set[string]) hcoLi
 	if len(usual.PciHostDevices) > 0 {
 		selector = usual.PciHostDevices[0].PCIVendorSelector
 	}
+	// KubeVirt must still know a Grace card. It reads an ID in any letter case, and HCO does not.
+	for _, vendor := range []string{"10de", "10De", "10dE"} {
+		if taken.Has(selector) && kubevirt.IsGrace(selector) {
+			selector = vendor + selector[len(vendor):]
+		}
+	}
 	for n := 0; taken.Has(selector); n++ {
 		selector = fmt.Sprintf("0000:%04X", n)
 	}

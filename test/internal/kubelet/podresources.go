@@ -50,14 +50,16 @@ func (l lister) List(context.Context, *podresources.ListPodResourcesRequest) (*p
 	return response, nil
 }
 
+// dynamicResource gives each device the CDI names of the earlier ones too, as kubelet does.
 func dynamicResource(namespace, name string, devices []ClaimedDevice) *podresources.DynamicResource {
 	claim := &podresources.DynamicResource{ClaimNamespace: namespace, ClaimName: name}
+	var soFar []*podresources.CDIDevice
 	for _, device := range devices {
-		resource := &podresources.ClaimResource{DriverName: device.Driver, PoolName: "node", DeviceName: device.Name}
 		if device.CDI != "" {
-			resource.CdiDevices = []*podresources.CDIDevice{{Name: device.CDI}}
+			soFar = append(soFar, &podresources.CDIDevice{Name: device.CDI})
 		}
-		claim.ClaimResources = append(claim.ClaimResources, resource)
+		claim.ClaimResources = append(claim.ClaimResources,
+			&podresources.ClaimResource{DriverName: device.Driver, PoolName: "node", DeviceName: device.Name, CdiDevices: soFar})
 	}
 	return claim
 }
