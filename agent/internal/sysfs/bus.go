@@ -38,7 +38,7 @@ func (h Host) asleep(address string) bool {
 }
 
 // inspectBus withholds a unit whose card or virtual function does not answer. That explains whatever else is wrong.
-func (p *pass) inspectBus(u *Unit, routine bool) {
+func (p *pass) inspectBus(u *Unit, depth depth) {
 	if u.Console || u.Vacant() && u.Type != v1alpha1.UnitPassthrough {
 		return
 	}
@@ -51,7 +51,7 @@ func (p *pass) inspectBus(u *Unit, routine bool) {
 		return
 	case !p.cardAnswers(card):
 		u.silent = card
-	case !routine && function != card && !p.ask(function):
+	case depth > routine && function != card && !p.ask(function):
 		u.silent = function
 	default:
 		return

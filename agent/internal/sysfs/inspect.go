@@ -26,6 +26,18 @@ const (
 	maxBlockers = 6
 )
 
+// depth says how much of a unit is read.
+type depth int
+
+const (
+	// routine leaves out what only the coming or going of a device could change, and a virtual function's config.
+	routine depth = iota
+	// giving is for a unit that a pod is about to get.
+	giving
+	// first also reads what the firmware has set up. That never gets worse for a unit that has passed.
+	first
+)
+
 // pass is one reading of a host. It keeps what several units depend on.
 type pass struct {
 	Host
@@ -61,8 +73,7 @@ func (h Host) Confirm(units []*Unit) ([]string, error) {
 	var nodes []string
 	for _, found := range units {
 		now := found.identity()
-		p.inspect(&now, false)
-		p.inspectBus(&now, false)
+		p.inspect(&now, giving)
 		switch {
 		case !now.Healthy && !h.exists(now.dir):
 			return nil, fmt.Errorf("%s has gone from the host", found.ID)
@@ -80,7 +91,7 @@ func (h Host) Confirm(units []*Unit) ([]string, error) {
 }
 
 func (h Host) readGroup(u *Unit) string {
-	group, err := h.linkName(u.dir + "/iommu_group")
+	group, err := h.linkName(u.target + "/iommu_group")
 	u.unreadable(err)
 	if number, err := parseNumber(group); err == nil {
 		u.IOMMUGroup = &number
@@ -89,39 +100,39 @@ func (h Host) readGroup(u *Unit) string {
 }
 
 // inspect reads what can change about a unit, and withholds it for the first thing that must be mended.
-// With firmware, it also reads what the firmware has set up. That never gets worse for a unit that has passed.
-func (p *pass) inspect(u *Unit, firmware bool) {
+func (p *pass) inspect(u *Unit, depth depth) {
 	group := p.readGroup(u)
 	if u.Type == v1alpha1.UnitMDev {
 		// An mdev is alone in a group that no IOMMU backs.
 		p.inspectMDev(u)
 	} else {
 		p.inspectFunction(u)
-		if firmware && u.Healthy && !u.Console {
+		if depth == first && u.Healthy && !u.Console {
 			p.inspectRegions(u, group)
 		}
 		p.inspectDriver(u)
 		if u.IOMMUGroup != nil {
-			p.inspectGroup(u, group)
+			p.inspectGroup(u, group, depth)
 		}
-		if firmware && u.Healthy && u.Type == v1alpha1.UnitPassthrough {
+		if depth == first && u.Healthy && u.Type == v1alpha1.UnitPassthrough {
 			p.inspectFramebuffer(u)
 		}
 	}
 	if u.Healthy {
 		p.findDeviceNodes(u, group)
 	}
+	p.inspectBus(u, depth)
 }
 
 func (h Host) inspectMDev(u *Unit) {
-	kind, err := h.linkName(u.dir + "/mdev_type")
+	kind, err := h.linkName(u.target + "/mdev_type")
 	u.unreadable(err)
 	if number, ok := strings.CutPrefix(kind, "nvidia-"); ok {
 		id, _ := parseNumber(number)
 		u.VGPUType = uint32(id)
 	}
 	// A type need not have a name.
-	name, err := h.read(u.dir + "/mdev_type/name")
+	name, err := h.read(u.target + "/mdev_type/name")
 	if kind == "" || !errors.Is(err, fs.ErrNotExist) {
 		u.unreadable(err)
 	}
@@ -134,7 +145,7 @@ func (h Host) inspectMDev(u *Unit) {
 
 func (h Host) inspectFunction(u *Unit) {
 	// Only the link counts: driver_override may name another driver.
-	driver, err := h.linkName(u.dir + "/driver")
+	driver, err := h.linkName(u.target + "/driver")
 	u.unreadable(err)
 	u.Driver = driver
 	u.Console = Function{PCIID: u.PCIID, Driver: driver, class: u.class}.isConsole()
@@ -155,7 +166,7 @@ func (h Host) inspectFunction(u *Unit) {
 
 // countVFs counts links. A read of sriov_numvfs would wait for the card's lock, which a reset holds.
 func (h Host) countVFs(u *Unit) int {
-	if first, _ := h.link(u.dir + "/virtfn0"); first == "" {
+	if first, _ := h.link(u.target + "/virtfn0"); first == "" {
 		return 0
 	}
 	names, _ := h.list(u.dir)
@@ -204,12 +215,14 @@ func (h Host) inspectVF(u *Unit) {
 }
 
 // inspectGroup checks that no other member of the group is on a driver that may do DMA for the host.
-func (h Host) inspectGroup(u *Unit, group string) {
+func (h Host) inspectGroup(u *Unit, group string, depth depth) {
 	dir := iommuGroups + group + "/devices/"
-	members, err := h.list(dir)
-	u.unreadable(err)
-	u.Companions = slices.DeleteFunc(members, func(member string) bool { return member == u.ID })
-	slices.Sort(u.Companions)
+	if depth > routine {
+		members, err := h.list(dir)
+		u.unreadable(err)
+		u.Companions = slices.DeleteFunc(members, func(member string) bool { return member == u.ID })
+		slices.Sort(u.Companions)
+	}
 	if !u.Healthy {
 		return
 	}

@@ -114,9 +114,11 @@ func (p *pass) scan(u, before *Unit) {
 	if asleep {
 		p.answered[u.ID], u.Link = true, before.Link
 	}
-	passed := before != nil && before.Healthy
-	p.inspect(u, !passed)
-	p.inspectBus(u, passed)
+	depth := first
+	if before != nil && before.Healthy {
+		depth, u.Companions = routine, before.Companions
+	}
+	p.inspect(u, depth)
 	if whole && !asleep && !u.Console && u.silent == "" {
 		u.Link = p.readLink(u)
 	}
@@ -175,8 +177,8 @@ func (h Host) identifyFunction(address string, named map[string]bool) (u Unit, w
 	if card != "" {
 		u.Type, u.Card = v1alpha1.UnitVF, card
 	}
-	path, pathErr := h.link(u.dir)
-	u.Upstream, u.NUMANode = parseUpstream(path), h.numaNode(u.dir)
+	pathErr := h.resolve(&u)
+	u.Upstream, u.NUMANode = parseUpstream(u.target), h.numaNode(u.dir)
 	u.unreadable(cmp.Or(classErr, idErr, cardErr, pathErr))
 	return u, true
 }
@@ -184,9 +186,9 @@ func (h Host) identifyFunction(address string, named map[string]bool) (u Unit, w
 // identifyMDev reads what never changes about an mdev.
 func (h Host) identifyMDev(uuid string) Unit {
 	u := Unit{Unit: v1alpha1.Unit{ID: uuid, Type: v1alpha1.UnitMDev, Healthy: true}, dir: mdevDevices + uuid}
-	path, err := h.link(u.dir)
+	err := h.resolve(&u)
 	u.unreadable(err)
-	parentPath := filepath.Dir(path)
+	parentPath := filepath.Dir(u.target)
 	u.Parent, u.Upstream = filepath.Base(parentPath), parseUpstream(parentPath)
 	if isAddress(u.Parent) {
 		parent := pciDevices + u.Parent
@@ -200,6 +202,13 @@ func (h Host) identifyMDev(uuid string) Unit {
 		u.Withhold(v1alpha1.ReasonNotPCI, "its device API is %s, and KubeVirt gives VMs only vfio-pci mdevs", cleanName(api))
 	}
 	return u
+}
+
+// resolve sets a unit's target. The kernel's links are relative.
+func (h Host) resolve(u *Unit) error {
+	link, err := h.link(u.dir)
+	u.target = filepath.Join(filepath.Dir(u.dir), cmp.Or(link, u.ID))
+	return err
 }
 
 func (h Host) pciID(dir string) (string, error) {

@@ -33,7 +33,9 @@ func TestAScanFromKnownUnitsFindsWhatAFreshOneDoes(t *testing.T) {
 		gpu + "/driver": "vfio-pci", gpu + "/iommu_group": iommuGroups + "7", iommuGroups + "7/devices/0000:01:00.0": gpu,
 		card + "/" + mdev + "/mdev_type": card + "/mdev_supported_types/nvidia-233", card + "/" + mdev + "/iommu_group": iommuGroups + "8",
 	} {
-		require.NoError(t, os.Symlink(filepath.Join(root, target), place(path)))
+		relative, err := filepath.Rel(filepath.Dir(place(path)), filepath.Join(root, target))
+		require.NoError(t, err)
+		require.NoError(t, os.Symlink(relative, place(path)))
 	}
 	h, err := Open(root)
 	require.NoError(t, err)

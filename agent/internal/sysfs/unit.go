@@ -25,7 +25,8 @@ type Unit struct {
 	// OpenIn is a process outside any pod that has the unit open, or nil. Scan leaves such a unit healthy.
 	OpenIn *Process
 
-	dir string
+	// dir is its link on its bus, which messages name. target is where that leads, and is quicker to read through.
+	dir, target string
 	// class is a function's PCI class. It is a GPU's if it cannot be read.
 	class uint32
 	// silent is the function that does not answer, if that is why the unit is withheld.
@@ -36,7 +37,7 @@ type Unit struct {
 func (u *Unit) identity() Unit {
 	return Unit{
 		Unit:   v1alpha1.Unit{ID: u.ID, Type: u.Type, PCIID: u.PCIID, Card: u.Card, NUMANode: u.NUMANode, Healthy: true},
-		Parent: u.Parent, Upstream: u.Upstream, dir: u.dir, class: u.class,
+		Parent: u.Parent, Upstream: u.Upstream, dir: u.dir, target: u.target, class: u.class,
 	}
 }
 
