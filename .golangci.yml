@@ -57,7 +57,7 @@ linters:
           files: ['**/model/internal/**', '!$test', '!**/internal/{controller,admission,scheduler,preemption,earmark}/*']
           deny: [{pkg: github.com/gpuberth/gpuberth/model/internal/placement}]
         quota:
-          files: ['**/model/internal/**', '!$test', '!**/internal/{controller,admission,scheduler,preemption}/*']
+          files: ['**/model/internal/**', '!$test', '!**/internal/{controller,admission,scheduler,preemption,earmark}/*']
           deny: [{pkg: github.com/gpuberth/gpuberth/model/internal/quota}]
         state:
           files: ['**/model/internal/**', '!$test', '!**/internal/{controller,admission,status,scheduler,preemption,earmark,placement,quota,permit}/*']

@@ -41,7 +41,7 @@ func TestAVMIIsRewrittenToOneEntryPerUnit(t *testing.T) {
 }
 
 func TestARawNameIsLeftAloneUnlessItIsAsClass(t *testing.T) {
-	w := tenants(t, "acme total=0", "")
+	w := tenants(t, "acme total=1", "")
 	w.node("n1", 8)
 	w.run("old", gpus(rawName), func(t *template) { t.ObjectMeta.Annotations = map[string]string{"gpuberth.io/references": "forged"} })
 	assert.Empty(t, w.vmi("old").Annotations)

@@ -301,3 +301,36 @@ func TestAWaitForUnitsSaysSoWhenAnotherClassUsesUpItsBudget(t *testing.T) {
 		assert.Equal(t, states{"rival": "Bound n1", "late-gpu-0": "Pending OverBudget"}, w.devices(), name)
 	}
 }
+
+func TestAParentThatDoesNotExistRefusesOnlyNewOrders(t *testing.T) {
+	w := newWorld(t)
+	w.node("n1", 8)
+	w.device("other", "hold", "h100", 2)
+	w.settle()
+	edit(w, "", "other", func(n *corev1.Namespace) { n.Labels = map[string]string{naming.ParentLabel: "acme"} })
+	no := w.CheckOrder("other", "h100", 1)
+	require.Equal(t, model.BadTenantTree, no.Reason)
+	assert.Contains(t, no.Message, "the parent of namespace other is acme, which does not exist")
+	assert.Equal(t, []model.Lookup{{Kind: model.LookupNamespace, Name: "acme"}}, w.Lookups("other", no))
+
+	w.device("other", "order", "h100", 1)
+	w.rawPod("other", "raw", 1)
+	w.run("other/vm", gpus("device.gpuberth.io/hold"))
+	assert.Equal(t, states{"hold": "Attached n1", "order": "Pending BadTenantTree"}, w.devices())
+	assert.Contains(t, w.lastEvent("other/raw"), "BadTenantTree")
+
+	w.store.Put(&corev1.Namespace{ObjectMeta: w.meta("", "acme")})
+	w.settle()
+	assert.Equal(t, "Bound n1", w.devices()["order"])
+	assert.Equal(t, "n1", w.nodeOf("other/raw"))
+}
+
+func TestABorrowerUnderAMemoryLimitIsJudgedBesideOtherUse(t *testing.T) {
+	w := newWorld(t)
+	w.node("n1", 8)
+	w.budget(acme, "b", v1alpha1.GPUBudgetSpec{Memory: new(resource.MustParse("240Gi"))})
+	w.rawPod(acme, "raw", 1)
+	w.settle()
+	w.run("borrower", h100s(2), preemptible)
+	assert.Equal(t, states{"borrower-gpu-0": "Attached n1"}, w.devices())
+}

@@ -24,8 +24,8 @@ func (w *world) getClass(name string) *v1alpha1.GPUClass {
 }
 
 func TestCapacity(t *testing.T) {
-	w := tenants(t, "", "acme 2 h100; acme 1 h100 Attached; acme 4 h100 Lost; acme 1 pod")
-	w.node("n1", 8)
+	w := tenants(t, "", "acme 2 h100; acme 1 h100 Attached; acme 1 h100 Lost; acme 1 pod")
+	w.node("n1", 9)
 	w.node("n2", 4)
 	w.device(acme, "on-n2", "h100", 1, in(v1alpha1.PhaseBound, "n2"))
 	w.runningPod(acme, "big", "n2", 5)
@@ -35,6 +35,7 @@ func TestCapacity(t *testing.T) {
 	for node, want := range map[string]int64{"n1": 4, "n2": 0, "n3": 0, "n4": 0, "absent": 0} {
 		assert.Equal(t, want, w.UnitsOn(node, "h100").Free, node)
 	}
+	assert.Equal(t, int64(1), w.UnitsOn("n1", "h100").Kept)
 	assert.Equal(t, [2]int64{4, 4}, w.capacity("h100"))
 }
 

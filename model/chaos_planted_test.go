@@ -82,6 +82,38 @@ func evictAnyone(c *chaos, action *model.Action) bool {
 	return true
 }
 
+func rawPodsPassForVMs() bug {
+	const forged = `[{"class": "h100", "resourceName": "` + rawName + `", "count": 8}]`
+	planted := misreading(func(p *corev1.Pod) {
+		if p.Annotations[naming.VMIAnnotation] != "" && p.Annotations[naming.ReferencesAnnotation] == "" {
+			p.Annotations[naming.ReferencesAnnotation] = forged
+		}
+	})
+	planted.miswrite = func(_ *chaos, action *model.Action) bool {
+		if p, ok := action.After.(*corev1.Pod); ok && p.Annotations[naming.ReferencesAnnotation] == forged {
+			delete(p.Annotations, naming.ReferencesAnnotation)
+		}
+		return true
+	}
+	return planted
+}
+
+// lostDevicesClaimNothing shows the leader a selector on them that no node matches.
+func lostDevicesClaimNothing() bug {
+	planted := misreading(func(d *v1alpha1.GPUDevice) {
+		if d.Status.Phase == v1alpha1.PhaseLost {
+			d.Spec.NodeSelector = map[string]string{"made": "up"}
+		}
+	})
+	planted.miswrite = func(c *chaos, action *model.Action) bool {
+		if d, ok := action.After.(*v1alpha1.GPUDevice); ok && c.getDevice(d.Namespace+"/"+d.Name) != nil {
+			d.Spec = c.getDevice(d.Namespace + "/" + d.Name).Spec
+		}
+		return true
+	}
+	return planted
+}
+
 func TestCheckerCatchesPlantedBugs(t *testing.T) {
 	for name, planted := range map[string]struct {
 		bug
@@ -94,11 +126,13 @@ func TestCheckerCatchesPlantedBugs(t *testing.T) {
 				p.Status.Phase = corev1.PodSucceeded
 			}
 		}), "a hold was taken: with"},
-		"every hold is lent":        {misreading(func(m *virtv1.VirtualMachine) { annotated(naming.LendToAnnotation, "*")(m.Spec.Template) }), "are free or lent to it"},
-		"a budget is one too large": {misreadingBudgets(func(b *v1alpha1.GPUBudget) { b.Spec.Total = new(int32(chaosBudget + 1)) }), "units against a total of 7"},
-		"memory limits are ignored": {misreadingBudgets(func(b *v1alpha1.GPUBudget) { b.Spec.Memory = nil }), "bytes against a limit of 400Gi"},
-		"parent labels are ignored": {misreading(func(n *corev1.Namespace) { n.Labels = nil }), "a budget was exceeded"},
-		"the wrong VMI is evicted":  {bug{miswrite: evictAnyone}, "was evicted"},
+		"raw-name pods pass for VMs with devices": {rawPodsPassForVMs(), "a budget was exceeded"},
+		"Lost devices claim nothing":              {lostDevicesClaimNothing(), "a claim was taken"},
+		"every hold is lent":                      {misreading(func(m *virtv1.VirtualMachine) { annotated(naming.LendToAnnotation, "*")(m.Spec.Template) }), "are free or lent to it"},
+		"a budget is one too large":               {misreadingBudgets(func(b *v1alpha1.GPUBudget) { b.Spec.Total = new(int32(chaosBudget + 1)) }), "units against a total of 7"},
+		"memory limits are ignored":               {misreadingBudgets(func(b *v1alpha1.GPUBudget) { b.Spec.Memory = nil }), "bytes against a limit of 400Gi"},
+		"parent labels are ignored":               {misreading(func(n *corev1.Namespace) { n.Labels = nil }), "a budget was exceeded"},
+		"the wrong VMI is evicted":                {bug{miswrite: evictAnyone}, "was evicted"},
 		"nobody is evicted": {bug{miswrite: func(_ *chaos, action *model.Action) bool {
 			_, evicts := action.Before.(*virtv1.VirtualMachineInstance)
 			return !evicts

@@ -12,6 +12,7 @@ import (
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/internal/store"
 	"github.com/gpuberth/gpuberth/model"
+	"github.com/gpuberth/gpuberth/model/internal/queue"
 )
 
 // earmarks returns the nodes by device.
@@ -148,7 +149,7 @@ func TestAnEarmarkExpires(t *testing.T) {
 	assert.Equal(t, states{"large-gpu-0": "n1"}, w.earmarks(), "it tries again")
 }
 
-func TestALostDeviceEarmarksItsOldNodeAtOnce(t *testing.T) {
+func TestALostDeviceNeedsNoEarmarkForItsOldNode(t *testing.T) {
 	w := newWorld(t)
 	w.node("n1", 2)
 	w.node("n2", 2)
@@ -156,7 +157,7 @@ func TestALostDeviceEarmarksItsOldNodeAtOnce(t *testing.T) {
 	w.fill("n2", 2)
 	w.device(acme, "lost", "h100", 2, in(v1alpha1.PhaseLost, "n2"))
 	w.settle()
-	assert.Equal(t, states{"lost": "n2"}, w.earmarks())
+	assert.Empty(t, w.earmarks())
 	w.stop("other/n2-0")
 	w.run("small", h100s(1), onNode("n2"))
 	w.stop("other/n2-1")
@@ -219,4 +220,33 @@ func TestOthersHaveTheirTurnUnderANewLeaderToo(t *testing.T) {
 	}, func(w *world) {
 		require.Equal(t, "n1", w.nodeOf("small"))
 	})
+}
+
+func TestATenantEarmarksNoMoreThanItsBudget(t *testing.T) {
+	w := newWorld(t)
+	w.budget(acme, "b", total(8))
+	for i := range 4 {
+		w.node(fmt.Sprint("n", i), 8)
+		w.fill(fmt.Sprint("n", i), 1)
+	}
+	for i := range 4 {
+		child := fmt.Sprint(acme, "-", i)
+		w.store.Put(&corev1.Namespace{ObjectMeta: w.meta("", child)})
+		w.device(child, fmt.Sprint("order", i), "h100", 8)
+	}
+	w.after(2 * time.Minute)
+	assert.Equal(t, states{"order0": "n0"}, w.earmarks())
+	assert.Zero(t, store.Get[*v1alpha1.GPUBudget](w.store, acme, "b").Status.Used.Total)
+	assert.Nil(t, w.CheckOrder(acme, "h100", 8), "an earmark refuses no other order")
+
+	w.store.Delete(w.getDevice(acme+"-0/order0"), w.now)
+	w.after(queue.LazyDelay)
+	assert.Equal(t, states{"order1": "n0"}, w.earmarks())
+
+	edit(w, acme, "b", func(b *v1alpha1.GPUBudget) { b.Spec = total(16) })
+	w.settle()
+	assert.Len(t, w.earmarks(), 2)
+	w.device(acme, "small", "h100", 1)
+	w.after(queue.LazyDelay)
+	assert.Len(t, w.earmarks(), 1)
 }

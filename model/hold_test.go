@@ -220,7 +220,7 @@ func TestAVMWhoseDeviceWasDeletedSaysSo(t *testing.T) {
 }
 
 func TestARawPodGoesWhereItAlwaysCould(t *testing.T) {
-	w := tenants(t, "acme total=0", "")
+	w := tenants(t, "acme", "")
 	w.node("outside-the-class", 1, labelled("gpu", "other"))
 	w.rawPod(acme, "pod", 0, func(p *corev1.Pod) { p.Spec.InitContainers = asking(corev1.ResourceList{rawName: units(1)}) })
 	w.settle()

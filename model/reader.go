@@ -29,19 +29,34 @@ func (r Reader) RemainingBudget(namespace, class string) (remaining int64, limit
 	return quota.Remaining(r.view, namespace, class)
 }
 
-// Usage returns what counts against the budgets of a namespace: its own devices, and all below it.
+// Usage returns what counts against the budgets of a namespace: its own devices and raw-name pods, and all below it.
 func (r Reader) Usage(namespace string) v1alpha1.Usage {
 	return quota.Usage(r.view, namespace)
 }
 
-// RawUnits returns what the pods of one namespace hold of a resource beyond their devices.
+// RawUnits returns what the pods of one namespace have of a resource by asking for its name.
 func (r Reader) RawUnits(namespace string, resource corev1.ResourceName) int64 {
-	return r.view.Ledger.OwnRaw(namespace, string(resource))
+	return r.view.Ledger.OwnRawName(namespace, string(resource))
+}
+
+// CheckRawPods says why the raw-name pods that have a resource in one namespace could not all start again, and names them.
+func (r Reader) CheckRawPods(namespace string, resource corev1.ResourceName) (pods []string, no *Refusal) {
+	count := r.RawUnits(namespace, resource)
+	if count == 0 {
+		return nil, nil
+	}
+	for key, p := range r.view.Pods.ByKey {
+		if key.Namespace == namespace && r.view.NodeOf(p) != "" && p.AsksByName(resource) {
+			pods = append(pods, key.Name)
+		}
+	}
+	slices.Sort(pods)
+	return pods, quota.CheckRawUse(r.view.Suppose(quota.RawOrder(namespace, resource, -count)...), namespace, resource, count)
 }
 
 // TenantPath returns a namespace and its ancestors, nearest first. With an error it still returns each of them once.
 func (r Reader) TenantPath(namespace string) ([]string, error) {
-	return r.view.Tenants.Tree.Path(namespace)
+	return r.view.Tenants.CheckPath(namespace)
 }
 
 // ClassTerms returns what a class's spec means, with its defaults. maxPerVM is 0 if there is no limit.

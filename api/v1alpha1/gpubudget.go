@@ -5,7 +5,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// GPUBudget caps the devices of its namespace and of every namespace below it in the tenant tree.
+// GPUBudget caps the devices and raw-name pods of its namespace and of every namespace below it in the tenant tree.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:categories=gpuberth
@@ -61,7 +61,7 @@ type GPUBudgetSpec struct {
 
 // GPUBudgetStatus is what the budget's subtree uses.
 type GPUBudgetStatus struct {
-	// Used counts the Bound, Attached and Lost devices of the whole subtree.
+	// Used counts the Bound, Attached and Lost devices of the whole subtree, and the pods there that ask for a resource name.
 	// +optional
 	Used *Usage `json:"used,omitempty"`
 }

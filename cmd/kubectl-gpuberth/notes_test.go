@@ -47,7 +47,7 @@ func TestSlipsAreNoted(t *testing.T) {
 			"objects: [{apiVersion: kubevirt.io/v1, kind: VirtualMachine, spec: {template: {}}}]"),
 		noted("any holder of a VM's spec", "(Lab l) is not planned", "apiVersion: example.com/v1\nkind: Lab\nmetadata: {name: l}\nspec: {vm: {domain: {devices: {}}}}"),
 		noted("a budget's classes", "to no effect: a/b (a10), a/b (h10)\n", object("GPUBudget", "a/b", "spec: {classes: {h10: 0, h100: 1}, grants: ['*', a10, h100]}")),
-		noted("a parent", "a budget above that: leaf (mid)\n", object("Namespace", "leaf, labels: {gpuberth.io/parent: mid}"), object("Namespace", "twig, labels: {gpuberth.io/parent: leaf}")),
+		noted("a parent", "they can order nothing: leaf (mid)\n", object("Namespace", "leaf, labels: {gpuberth.io/parent: mid}"), object("Namespace", "twig, labels: {gpuberth.io/parent: leaf}")),
 	)
 }
 

@@ -223,7 +223,7 @@ func TestGraces(t *testing.T) {
 		scenario{name: "a longer grace", input: atNoon, args: lines{"--at", "2999-01-01T12:05:00Z", "--loss-grace", "6m"}, want: lines{"a/a Bound n2", "a/d Bound n1 NodeNotReady", "h100 0/0"}},
 		scenario{name: "down since nobody knows when", input: lines{h100, down(""), device("a/d", 2, "nodeName: n1")}, want: lines{"a/d Lost n1 NoCapacity", "h100 0/0"}},
 		scenario{name: "a dip", input: short, args: lines{"--at", "+4m59s"}, want: lines{"a/d Bound n1 TooFewUnits", "a/e Bound n1 TooFewUnits", "h100 0/0"}},
-		scenario{name: "a loss", input: short, args: lines{"--at", "+5m"}, want: lines{"a/d Bound n1", "a/e Lost n1 NoCapacity", "h100 1/1"}},
+		scenario{name: "a loss", input: short, args: lines{"--at", "+5m"}, want: lines{"a/d Bound n1", "a/e Lost n1 NoCapacity", "h100 0/0"}},
 		scenario{name: "a VM waits for its node", input: starting, want: lines{"a/d Bound n1 NodeUnavailable", "h100 2/2"}},
 		scenario{name: "and then moves", input: starting, args: lines{"--at", "1m"}, want: lines{"a/d Attached n2", "h100 0/0"}},
 	)

@@ -40,7 +40,7 @@ func (p *planner) noteGaps() {
 		{"these evicted VMIs have no VM in the input that would start them again", p.gaps.notRestarted},
 		{"these budgets limit or grant a class that is not in the input, to no effect", p.gaps.unknownClasses},
 		{"these devices are on nodes that are not in the input, so those count as gone", p.gaps.unknownNodes},
-		{"the label " + naming.ParentLabel + " of these namespaces names one that is not in the input, so no label leads to a budget above that", p.gaps.unknownParents},
+		{"the label " + naming.ParentLabel + " of these namespaces names one that is not in the input, so they can order nothing", p.gaps.unknownParents},
 		{"these VMs have GPUs and no runStrategy, so they do not start", p.gaps.noStrategy},
 		{"these VMs name a class that cannot be had, so their next start would be refused", p.gaps.classlessVMs},
 	} {

@@ -114,24 +114,30 @@ func TestDoctorFindsFaultsOfHostsAndClasses(t *testing.T) {
 	r.Create(class("a100", v1alpha1.GPUClassSpec{Match: matching("10de:20b5"), ResourceName: "nvidia.com/A100"}),
 		class("typo", v1alpha1.GPUClassSpec{Match: matching("10de:2333")}),
 		class("h100-again", v1alpha1.GPUClassSpec{Match: matching("10de:2330")}),
-		rig.Budget(acme, v1alpha1.GPUBudgetSpec{Classes: map[string]int32{"a100": 0, "h10": 1}}))
+		rig.Budget(acme, v1alpha1.GPUBudgetSpec{Classes: map[string]int32{"a100": 1, "h10": 1}}))
 	r.Free("a100", 1)
 	raw := rig.VM(dev, "old", rig.GPUs("nvidia.com/A100", 1))
 	r.Create(raw)
 	r.Running(raw)
+	allowA100s := func(count int32) {
+		budget := rig.Budget(acme, v1alpha1.GPUBudgetSpec{})
+		r.Edit(budget, func() { budget.Spec.Classes["a100"] = count })
+	}
+	allowA100s(0)
 	r.Node("gpu-3").Agent.Kill()
 	orphan := r.Namespace(bolt)
 	r.Edit(orphan, func() { metav1.SetMetaDataLabel(&orphan.ObjectMeta, naming.ParentLabel, "acmee") })
 
 	lasting := []string{
 		"Warning NoIOMMU gpunode/no-iommu", "Error OtherPlugin gpunode/taken", "Warning MatchesNothing gpuclass/typo", "Warning SharedUnits gpuclass/h100-again",
-		"Error NotOffered node/gpu-3", "Warning NoNodes gpuclass/l40s-24q", "Warning UnknownClass namespace/tenant-acme", "Warning ParentMissing namespace/tenant-bolt",
+		"Error NotOffered node/gpu-3", "Warning NoNodes gpuclass/l40s-24q", "Warning UnknownClass namespace/tenant-acme", "Error BadTenantTree namespace/tenant-bolt",
 	}
-	said := r.operator.finds(append(lasting, "Error HostDriver gpunode/mixed", "Warning RawUse gpuclass/a100")...)
+	said := r.operator.finds(append(lasting, "Error HostDriver gpunode/mixed", "Warning RawUse namespace/tenant-acme-dev")...)
 	for _, words := range []string{
 		"has no IOMMU group => enable VT-d, AMD-Vi or, on arm64, the SMMU", "is on the host's driver nvidia => ", "driverctl set-override 0000:17:00.0 vfio-pci",
 		"another device plugin serves amd.com/gpu on this node => stop it", "a unit of mode Passthrough that is 10de:2333; the nodes have 1002:74a1, ",
-		"asks for nvidia.com/A100 gets round the budgets of tenant-acme, ", "such pods now have 1 in namespace tenant-acme-dev",
+		"its pods that ask for nvidia.com/A100 (virt-launcher-old-", "could not all start again: cannot have 1 of nvidia.com/A100: GPUBudget ",
+		"the parent of namespace tenant-bolt is acmee, which does not exist",
 		"kubelet offers 0 of gpuberth.io/l40s-24q, where the agent last reported 4",
 	} {
 		assert.Contains(t, said, words)
@@ -139,7 +145,7 @@ func TestDoctorFindsFaultsOfHostsAndClasses(t *testing.T) {
 
 	// The ways out work.
 	r.operator.ok("cordon", "mixed", "0000:17:00.0")
-	r.editClass("a100", func(spec *v1alpha1.GPUClassSpec) { spec.RawUse = v1alpha1.RawUseAsClass })
+	allowA100s(1)
 	r.operator.finds(lasting...)
 
 	r.editClass("mi300x", func(spec *v1alpha1.GPUClassSpec) {

@@ -36,7 +36,7 @@ func TestATenantCannotGetAPodPastTheGate(t *testing.T) {
 	c.vendorClass(v1alpha1.RawUseAllow, "gpu-3")
 	history := c.record()
 	held := c.order(other, "held", hopper, 4, "gpu-3")
-	c.budget(acme, total(0))
+	c.budget(acme, v1alpha1.GPUBudgetSpec{Classes: map[string]int32{"h100": 0}})
 	tenant, ctx := c.Tenant(acme), t.Context()
 	raw, vm := rig.Pod(acme, "raw", rawName, 1), c.vm(acme, "over-budget", rig.Class("h100", 1))
 	c.admitted(tenant, raw)
@@ -44,7 +44,7 @@ func TestATenantCannotGetAPodPastTheGate(t *testing.T) {
 	for _, pod := range []*corev1.Pod{raw, c.Launcher(vm)} {
 		c.forbidden(c.patch(tenant, pod, `{"spec": {"schedulingGates": null}}`), gateIsOurs)
 		c.forbidden(tenant.Patch(ctx, pod, client.RawPatch(types.JSONPatchType, []byte(`[{"op": "remove", "path": "/spec/schedulingGates/0"}]`))), gateIsOurs)
-		for _, mark := range []string{"gpuberth.io/vmi", "gpuberth.io/node", "gpuberth.io/pinned-at"} {
+		for _, mark := range []string{"gpuberth.io/vmi", "gpuberth.io/node", "gpuberth.io/pinned-at", "gpuberth.io/references"} {
 			c.forbidden(c.patch(tenant, pod, `{"metadata": {"annotations": {%q: "gpu-3"}}}`, mark), marksAreOurs)
 		}
 		require.ErrorContains(t, c.patch(tenant, pod, `{"spec": {"nodeName": "gpu-3"}}`), "pod updates may not change fields other than")

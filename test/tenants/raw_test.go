@@ -94,7 +94,7 @@ func (c cloud) vendorClass(rawUse v1alpha1.RawUse, nodes ...string) *v1alpha1.GP
 	return class
 }
 
-func TestAllowedRawNamesAreOutsideBudgetsAndGrantsButNotHolds(t *testing.T) {
+func TestAllowedRawNamesKeepToBudgetsGrantsAndHolds(t *testing.T) {
 	c := use(t)
 	c.vendorClass(v1alpha1.RawUseAllow, "gpu-3", "gpu-4")
 	held := c.order(other, "held", hopper, 3, "gpu-3")
@@ -107,6 +107,10 @@ func TestAllowedRawNamesAreOutsideBudgetsAndGrantsButNotHolds(t *testing.T) {
 	pod := rig.Pod(acme, "raw", rawName, 2)
 	c.admitted(tenant, pod)
 	assert.Equal(t, []corev1.PodSchedulingGate{{Name: gate}}, pod.Spec.SchedulingGates)
+	c.waits(pod, "NotEntitled", "class hopper")
+	c.Edit(budget, func() { budget.Spec.Grants = []string{hopper} })
+	c.waits(pod, "OverBudget", "2 of "+rawName, "total to 0")
+	c.Edit(budget, func() { budget.Spec.Total = new(int32(6)) })
 	assert.Equal(t, "gpu-4", c.podRuns(pod))
 	c.runs(c.vm(acme, "old", rig.GPUs(rawName, 2)), "gpu-4", 2)
 	c.Free(hopper, 1)
@@ -114,10 +118,11 @@ func TestAllowedRawNamesAreOutsideBudgetsAndGrantsButNotHolds(t *testing.T) {
 	insisting := c.vm(acme, "insisting", rig.GPUs(rawName, 2), rig.OnNode("gpu-3"))
 	c.waits(insisting, "NoCapacity", "2 of "+rawName, "1 free")
 	assert.Empty(t, c.Devices(acme))
-	c.used(budget, 0)
+	c.used(budget, 4)
 
 	c.Delete(held)
 	c.runs(insisting, "gpu-3", 2)
+	c.waits(c.vm(acme, "by-class", rig.Class("h100", 1)), "OverBudget", "total to 6", "6 in use")
 }
 
 func TestAsClassTreatsARawNameAsItsClass(t *testing.T) {

@@ -47,8 +47,8 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: GPUBudget caps the devices of its namespace and of every namespace
-          below it in the tenant tree.
+        description: GPUBudget caps the devices and raw-name pods of its namespace
+          and of every namespace below it in the tenant tree.
         properties:
           apiVersion:
             description: |-
@@ -118,7 +118,7 @@ spec:
             properties:
               used:
                 description: Used counts the Bound, Attached and Lost devices of the
-                  whole subtree.
+                  whole subtree, and the pods there that ask for a resource name.
                 properties:
                   classes:
                     additionalProperties:

@@ -161,7 +161,7 @@ spec:
               rawUse:
                 default: Allow
                 description: |-
-                  RawUse is Allow if pods and VMIs may name the resource name directly, outside budgets and grants.
+                  RawUse is Allow if pods and VMIs may name the resource name directly. They count against budgets, and need a grant only under one.
                   Under AsClass such a VMI is treated as naming the class, and any other pod is refused.
                   Resource names under gpuberth.io/ are always AsClass.
                 enum:

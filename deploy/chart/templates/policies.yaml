@@ -18,10 +18,10 @@ spec:
     reason: Forbidden
     message: only the binder may lift the scheduling gate gpuberth.io/binder; the events of the VM or pod say what it waits for
   - expression: >-
-      ['gpuberth.io/vmi', 'gpuberth.io/node', 'gpuberth.io/pinned-at'].all(a,
+      ['gpuberth.io/vmi', 'gpuberth.io/node', 'gpuberth.io/pinned-at', 'gpuberth.io/references'].all(a,
       object.metadata.?annotations[?a] == oldObject.metadata.?annotations[?a])
     reason: Forbidden
-    message: only the binder may write the annotations gpuberth.io/vmi, gpuberth.io/node and gpuberth.io/pinned-at
+    message: only the binder may write the annotations gpuberth.io/vmi, gpuberth.io/node, gpuberth.io/pinned-at and gpuberth.io/references
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -83,6 +83,12 @@ func Read(ctx context.Context, c *live.Cluster, options Options) (*Report, error
 	} else if reading.Err != nil {
 		return nil, reading.Err
 	}
+	// Raw-name pods count too.
+	live.Read[corev1.Pod](ctx, reading)
+	withoutPods := apierrors.IsForbidden(reading.Err)
+	if reading.Err != nil && !withoutPods {
+		return nil, reading.Err
+	}
 	// An ancestor is in the tree even if it does not exist.
 	if options.Narrow && !slices.ContainsFunc(namespaces, func(namespace *corev1.Namespace) bool {
 		path, _ := reading.TenantPath(namespace.Name)
@@ -104,12 +110,20 @@ func Read(ctx context.Context, c *live.Cluster, options Options) (*Report, error
 	for _, d := range devices {
 		show(d.Namespace)
 	}
+	for _, namespace := range namespaces {
+		if slices.ContainsFunc(stored, func(c *v1alpha1.GPUClass) bool { return reading.RawUnits(namespace.Name, c.Resource()) > 0 }) {
+			show(namespace.Name)
+		}
+	}
 	if options.Narrow {
 		show(options.Namespace)
 	}
 	report := &Report{Tenants: []Tenant{}}
 	for _, namespace := range sets.List(shown) {
 		report.Tenants = append(report.Tenants, place(reading.Snapshot, namespace, budgetsIn[namespace], stored))
+	}
+	if withoutPods {
+		report.Notes = append(report.Notes, "pods cannot be listed, so those that use a resource name are left out; each GPUBudget's status.used has them")
 	}
 	if !known {
 		report.Notes = append(report.Notes, "the binder's Deployment cannot be read; if the binder has a --tenant-prefix, give it here too")

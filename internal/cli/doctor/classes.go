@@ -83,33 +83,13 @@ func (e *exam) matchesNothing(class *v1alpha1.GPUClass, present []string) {
 	e.find(Warning, "MatchesNothing", "gpuclass/"+class.Name, text, "correct its mode, match or nodeSelector, or delete it")
 }
 
-// checkRawUse finds a class whose resource name lets tenants have what a budget or a grant is meant to withhold.
+// checkRawUse finds a class whose resource name lets tenants have what a grant is meant to withhold.
 func (e *exam) checkRawUse(class *v1alpha1.GPUClass) {
-	_, needsGrant, allowsRaw := e.ClassTerms(class.Name)
-	if !allowsRaw {
+	if _, needsGrant, allowsRaw := e.ClassTerms(class.Name); !needsGrant || !allowsRaw {
 		return
 	}
-	var bound, using []string
-	for _, namespace := range e.namespaces {
-		if _, limited := e.RemainingBudget(namespace.Name, class.Name); !limited {
-			continue
-		}
-		bound = append(bound, namespace.Name)
-		if units := e.RawUnits(namespace.Name, class.Resource()); units > 0 {
-			using = append(using, fmt.Sprintf("%d in namespace %s", units, namespace.Name))
-		}
-	}
-	if len(bound) == 0 {
-		return
-	}
-	terms := "the budgets of " + display.Some(bound)
-	if needsGrant {
-		terms = "the grant that it needs, and any budget"
-	}
-	text := fmt.Sprintf("its rawUse is Allow, so a VM or pod that asks for %s gets round %s", class.Resource(), terms)
-	if len(using) > 0 {
-		text += "; such pods now have " + display.Some(using)
-	}
+	text := fmt.Sprintf("its rawUse is Allow, so a VM or pod that asks for %s gets round the grant that it needs, "+
+		"in any namespace that is under no budget", class.Resource())
 	e.find(Warning, "RawUse", "gpuclass/"+class.Name, text, fmt.Sprintf(
 		`kubectl patch gpuclass %s --type merge -p '{"spec": {"rawUse": "AsClass"}}'; running VMs go on, and count from their next start, and other pods on that name are then refused`, class.Name))
 }

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
@@ -15,20 +16,14 @@ import (
 
 // checkTenants finds the mistakes in the operator's terms. A tenant that has only used its budget up is none.
 func (e *exam) checkTenants() {
-	exists, reported := sets.Set[string]{}, sets.Set[[2]string]{}
-	for _, namespace := range e.namespaces {
-		exists.Insert(namespace.Name)
-	}
+	reported := sets.Set[[2]string]{}
 	for _, namespace := range e.namespaces {
 		object := "namespace/" + namespace.Name
 		if _, err := e.TenantPath(namespace.Name); err != nil {
 			e.find(Error, string(model.BadTenantTree), object, "it can order nothing, since "+err.Error(), "correct their "+naming.ParentLabel+" labels")
 			continue
 		}
-		if parent := namespace.Labels[naming.ParentLabel]; parent != "" && !exists.Has(parent) {
-			e.find(Warning, "ParentMissing", object, fmt.Sprintf("its parent %s does not exist, so it may be free of the budgets that were meant to be above it", parent),
-				"correct its label "+naming.ParentLabel+", or create that namespace")
-		}
+		e.checkRawPods(namespace.Name)
 		for _, class := range e.classes {
 			refusal := e.CheckOrder(namespace.Name, class.Name, 1)
 			if refusal != nil && refusal.Reason == model.RawQuota && !reported.Has([2]string{refusal.Namespace, class.Name}) {
@@ -70,6 +65,20 @@ func (e *exam) checkBudgets() {
 	if memoryLimited {
 		for _, class := range withoutMemory {
 			e.find(Warning, "NoMemory", "gpuclass/"+class, "it states no memory, so it cannot be ordered under the budgets that limit memory", "set its spec.memory")
+		}
+	}
+}
+
+// checkRawPods finds raw-name pods that run beyond a namespace's budgets or grants, and would wait if they were made again.
+func (e *exam) checkRawPods(namespace string) {
+	resources := sets.Set[corev1.ResourceName]{}
+	for _, class := range e.classes {
+		resources.Insert(class.Resource())
+	}
+	for _, resource := range sets.List(resources) {
+		if pods, no := e.CheckRawPods(namespace, resource); no != nil {
+			e.findAdvised(Warning, "RawUse", "namespace/"+namespace,
+				fmt.Sprintf("its pods that ask for %s (%s) could not all start again: %s", resource, display.Some(pods), no.Message))
 		}
 	}
 }

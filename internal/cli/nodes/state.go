@@ -122,6 +122,8 @@ func (s *site) divide(book ledger, name string, units []Unit) Class {
 	give(Borrowed, starting)
 	give(Lendable, figures.Lendable-figures.Lent)
 	give(Free, figures.Free)
+	kept := max(min(figures.Kept, left), 0)
+	left -= kept
 	give(Earmarked, figures.SetAside)
 	if s.preemptibleOnly() && s.status() == ready {
 		give(PreemptibleOnly, left)
@@ -137,7 +139,10 @@ func (s *site) divide(book ledger, name string, units []Unit) Class {
 		class.Message = fmt.Sprintf("%d of the borrowed units must go back to a device that holds them", short)
 	case class.Counts[Unavailable] > 0:
 		class.Message = s.whyUnavailable(units)
+	case kept > 0:
+		class.Message = fmt.Sprintf("%d of the held units are kept for Lost devices, which need more; `kubectl gpuberth doctor` names them", kept)
 	}
+	class.Counts[Held] += kept
 	return class
 }
 

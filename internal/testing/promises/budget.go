@@ -1,10 +1,15 @@
 package promises
 
 import (
+	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/naming"
 )
 
 type budget struct {
@@ -27,16 +32,18 @@ func (c *Checker) observeBudget(obj *v1alpha1.GPUBudget, exists bool) {
 	keep(c.budgets, obj.UID, b, exists)
 }
 
-// checkBudgets judges a first bind by each budget that its leader must have known.
-func (c *Checker) checkBudgets(d *device) {
+// checkBudgets judges a first bind, or the pin of a raw-name pod, by each budget that its leader must have known.
+// created is the reading of the clock at which the device or the pod was.
+func (c *Checker) checkBudgets(taker, namespace, class string, created int) {
 	for _, b := range c.budgets {
-		known := b.created <= c.calm || b.counted > 0 && b.counted < d.created
-		if !known || !c.below(d.Namespace, b.Namespace) {
+		known := b.created <= c.calm || b.counted > 0 && b.counted < created
+		if !known || !c.below(namespace, b.Namespace) {
 			continue
 		}
-		used := c.usedBelow(b.Namespace, max(c.calm, d.created))
-		if !slices.ContainsFunc(b.spec, func(spec v1alpha1.GPUBudgetSpec) bool { return c.excess(spec, used, d.Spec.ClassName) == "" }) {
-			c.fault("a budget was exceeded: with the device %s, %s has %s", nameOf(d), nameOf(b), c.excess(b.Spec, used, d.Spec.ClassName))
+		used := c.usedBelow(b.Namespace, max(c.calm, created))
+		c.addRaw(used, b.Namespace, func(p *pod) bool { return p.placed <= c.calm || p.Annotations[naming.NodeAnnotation] != "" })
+		if !slices.ContainsFunc(b.spec, func(spec v1alpha1.GPUBudgetSpec) bool { return c.excess(spec, used, class) == "" }) {
+			c.fault("a budget was exceeded: with %s, %s has %s", taker, nameOf(b), c.excess(b.Spec, used, class))
 		}
 	}
 }
@@ -64,6 +71,44 @@ func (c *Checker) usedBelow(top string, since int) map[string]int64 {
 		})
 	}
 	return used
+}
+
+// addRaw adds what some of a subtree's placed pods ask for by resource name.
+func (c *Checker) addRaw(used map[string]int64, top string, counts func(*pod) bool) {
+	for _, p := range c.pods {
+		for resource := range p.requests {
+			if units := c.rawUnits(p, resource); units > 0 && p.node() != "" && counts(p) && c.below(p.Namespace, top) {
+				used[c.classOn(resource)] += units
+			}
+		}
+	}
+}
+
+// rawUnits returns what a pod asks for of a class's resource name, beyond what its VMI named through gpuberth.
+func (c *Checker) rawUnits(p *pod, resource corev1.ResourceName) int64 {
+	if !c.isGPU(resource) {
+		return 0
+	}
+	units := amount(p.requests, resource)
+	var references []reference
+	if p.vmi() != "" && json.Unmarshal([]byte(p.Annotations[naming.ReferencesAnnotation]), &references) == nil {
+		for _, ref := range references {
+			if ref.ResourceName == resource {
+				units -= ref.Count
+			}
+		}
+	}
+	return units
+}
+
+// classOn returns the first class that has a resource name.
+func (c *Checker) classOn(resource corev1.ResourceName) string {
+	for _, name := range slices.Sorted(maps.Keys(c.classes)) {
+		if cl := c.classes[name]; cl.exists && cl.Resource() == resource {
+			return name
+		}
+	}
+	return ""
 }
 
 // excess names a key that bears on a class and is exceeded, if there is one.

@@ -28,7 +28,9 @@ type Checker struct {
 	tenantPrefix string
 	// clock counts versions. calm is its reading at CaughtUp.
 	clock, calm int
-	faults      map[string]bool
+	// classChanged is its reading when a class last came, went or got a new spec.
+	classChanged int
+	faults       map[string]bool
 
 	classes    map[string]*class
 	nodes      map[string]*node
@@ -73,7 +75,7 @@ func (c *Checker) Observe(obj metav1.Object, exists bool) {
 	case *corev1.Node:
 		c.observeNode(obj, exists)
 	case *corev1.Namespace:
-		c.observeNamespace(obj)
+		c.observeNamespace(obj, exists)
 	case *v1alpha1.GPUBudget:
 		c.observeBudget(obj, exists)
 	case *corev1.ResourceQuota:

@@ -1,6 +1,7 @@
 package promises
 
 import (
+	"reflect"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,6 +17,8 @@ type device struct {
 	lendTo, nodes lately[string]
 	// created and placed are readings of the clock. It was placed when it came to its node.
 	created, placed int
+	// changed is the reading at which its spec, phase or node last changed.
+	changed int
 	// returned is set from its coming back with its node, which it does whether or not there is room, until there is.
 	returned bool
 	// lastUser is the VMI that has it, or had it last on this node. A dead node's pods outlast their attachment, on the same units.
@@ -33,6 +36,9 @@ func (c *Checker) observeDevice(obj *v1alpha1.GPUDevice, exists bool) {
 		d.created, d.placed = c.clock, c.clock
 		before = *d
 	}
+	if d.created == c.clock || !reflect.DeepEqual(before.Spec, obj.Spec) || before.Status.Phase != obj.Status.Phase || before.user() != d.user() {
+		d.changed = c.clock
+	}
 	d.lendTo.set(obj.Spec.LendTo)
 	d.nodes.set(obj.Status.NodeName)
 	if d.user() != "" || d.node() != before.node() {
@@ -47,9 +53,13 @@ func (c *Checker) observeDevice(obj *v1alpha1.GPUDevice, exists bool) {
 		if !d.returned && !obj.Status.Borrowed {
 			c.checkHolds("the device "+nameOf(d), d.node(), c.resourceOf(d))
 		}
+		// One that replaces another takes over its units or its claim.
+		if !obj.Status.Borrowed && d.node() != before.Status.NodeName && len(obj.Status.Replaces) == 0 {
+			c.checkClaims("the device "+nameOf(d), d.node(), c.resourceOf(d))
+		}
 	}
 	if d.counts() && !before.counts() {
-		c.checkBudgets(d)
+		c.checkBudgets("the device "+nameOf(d), d.Namespace, d.Spec.ClassName, d.created)
 	}
 }
 

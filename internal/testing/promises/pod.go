@@ -17,8 +17,8 @@ import (
 type pod struct {
 	*corev1.Pod
 	requests corev1.ResourceList
-	// placed is the reading of the clock at which it got a node.
-	placed int
+	// created and placed are readings of the clock. It was placed when it got a node.
+	created, placed int
 }
 
 // use is a VMI's use of a resource name.
@@ -38,7 +38,7 @@ func (c *Checker) observePod(obj *corev1.Pod, exists bool) {
 	p := entry(c.pods, obj.UID)
 	before := *p
 	if p.Pod = obj; before.Pod == nil {
-		p.requests, p.placed = resourcehelper.PodRequests(obj, resourcehelper.PodResourcesOptions{}), c.clock
+		p.requests, p.created, p.placed = resourcehelper.PodRequests(obj, resourcehelper.PodResourcesOptions{}), c.clock, c.clock
 		before = *p
 	}
 	if obj.Spec.NodeName != "" && !c.preemptible[p.vmi()] {
@@ -53,6 +53,10 @@ func (c *Checker) observePod(obj *corev1.Pod, exists bool) {
 		}
 		if before.gated() && p.node() != "" {
 			c.checkPin(p, resource)
+			if c.rawUnits(p, resource) > 0 {
+				c.checkBudgets("the raw-name pod "+nameOf(p), p.Namespace, c.classOn(resource), p.created)
+				c.checkClaims("the raw-name pod "+nameOf(p), p.node(), resource)
+			}
 		}
 		if before.Spec.NodeName == "" && obj.Spec.NodeName != "" {
 			c.checkAttached(p, resource)

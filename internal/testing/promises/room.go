@@ -29,7 +29,7 @@ func (c *Checker) roomForDevice(d *device) string {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(c.nodes)) {
-		if c.serves(name, d.Spec.ClassName, d.Spec.NodeSelector) && c.unused(name, c.resourceOf(d)) >= d.units() {
+		if c.serves(name, d.Spec.ClassName, d.Spec.NodeSelector) && c.unused(name, c.resourceOf(d), d) >= d.units() {
 			return name
 		}
 	}
@@ -39,6 +39,7 @@ func (c *Checker) roomForDevice(d *device) string {
 // reference is an entry of a VMI's annotation.
 type reference struct {
 	Device, Class string
+	ResourceName  corev1.ResourceName
 	Count         int64
 }
 
@@ -67,6 +68,11 @@ func (c *Checker) roomForPod(p *pod) string {
 		}
 		if devices[i] == nil || !devices[i].counts() {
 			orders[ref.Class] += ref.Count
+		}
+	}
+	for resource := range p.requests {
+		if units := c.rawUnits(p, resource); units > 0 {
+			orders[c.classOn(resource)] += units
 		}
 	}
 	if len(references) == 0 || !c.mayOrder(p.Namespace, orders) {
@@ -103,7 +109,7 @@ func (c *Checker) takes(nodeName string, p *pod, references []reference, devices
 	}
 	for resource, requested := range p.requests {
 		if c.isGPU(resource) {
-			if c.unused(nodeName, resource) < requested.Value()-has[resource] {
+			if c.unused(nodeName, resource, nil) < requested.Value()-has[resource] {
 				return false
 			}
 			continue
@@ -131,25 +137,25 @@ func (c *Checker) attachedOn(p *pod, nodeName string) bool {
 	return false
 }
 
-// unused returns the units that nobody holds, uses or borrows.
-func (c *Checker) unused(nodeName string, resource corev1.ResourceName) int64 {
+// unused returns the units that nobody holds, uses or borrows, and that no Lost device claims but perhaps one.
+func (c *Checker) unused(nodeName string, resource corev1.ResourceName, except *device) int64 {
 	t := c.tallyOn(nodeName, resource, c.clock)
 	units := c.size(nodeName, resource) - t.kept
 	for _, p := range t.borrowers {
 		units -= amount(p.requests, resource)
 	}
+	for _, d := range c.claimsOn(nodeName, resource) {
+		if d != except {
+			units -= d.units()
+		}
+	}
 	return units
 }
 
 func (c *Checker) serves(nodeName, className string, selector map[string]string) bool {
-	n, cl := c.nodes[nodeName], c.classes[className]
-	if cl == nil || !cl.exists || !n.ready() || n.Spec.Unschedulable || len(n.Spec.Taints) > 0 || !selects(cl.Spec.NodeSelector, n) || !selects(selector, n) {
+	n := c.nodes[nodeName]
+	if !n.ready() || n.Spec.Unschedulable || len(n.Spec.Taints) > 0 || !c.matches(n, c.classes[className]) || !selects(selector, n) {
 		return false
-	}
-	for _, other := range c.classes {
-		if other != cl && other.exists && other.Resource() == cl.Resource() && selects(other.Spec.NodeSelector, n) {
-			return false
-		}
 	}
 	for _, w := range c.windows {
 		if selects(w.Spec.NodeSelector, n) {
@@ -164,6 +170,19 @@ func (c *Checker) serves(nodeName, className string, selector map[string]string)
 	return true
 }
 
+// matches reports whether a class selects a node, and no other with its resource name does.
+func (c *Checker) matches(n *node, cl *class) bool {
+	if cl == nil || !cl.exists {
+		return false
+	}
+	for _, other := range c.classes {
+		if other != cl && other.exists && other.Resource() == cl.Resource() && selects(other.Spec.NodeSelector, n) {
+			return false
+		}
+	}
+	return selects(cl.Spec.NodeSelector, n)
+}
+
 func selects(selector map[string]string, n *node) bool {
 	return labels.SelectorFromSet(selector).Matches(labels.Set(n.Labels))
 }
@@ -171,6 +190,7 @@ func selects(selector map[string]string, n *node) bool {
 // mayOrder reports whether some orders, by class, are within every budget even if no unit were lent.
 func (c *Checker) mayOrder(namespace string, orders map[string]int64) bool {
 	path, sure := c.path(namespace)
+	sure = sure && !c.orphaned(path)
 	for _, q := range c.quotas {
 		sure = sure && !slices.Contains(path, q.Namespace)
 	}
@@ -195,6 +215,7 @@ func (c *Checker) mayOrder(namespace string, orders map[string]int64) bool {
 					used[d.Spec.ClassName] += d.units()
 				}
 			}
+			c.addRaw(used, b.Namespace, func(*pod) bool { return true })
 			granted = slices.Contains(b.Spec.Grants, name) || slices.Contains(b.Spec.Grants, "*")
 			if !open && !granted || c.excess(b.Spec, used, name) != "" || b.Spec.Memory != nil && cl.Spec.Memory == nil {
 				return false

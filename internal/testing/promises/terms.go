@@ -1,6 +1,7 @@
 package promises
 
 import (
+	"maps"
 	"reflect"
 	"slices"
 	"strconv"
@@ -34,6 +35,9 @@ type class struct {
 
 func (c *Checker) observeClass(obj *v1alpha1.GPUClass, exists bool) {
 	cl := entry(c.classes, obj.Name)
+	if cl.exists != exists || exists && !reflect.DeepEqual(cl.Spec, obj.Spec) {
+		c.classChanged = c.clock
+	}
 	cl.GPUClass, cl.exists = obj, exists
 	if obj.Spec.Memory == nil {
 		cl.memory.set(0)
@@ -66,10 +70,15 @@ type node struct {
 	*corev1.Node
 	exists      bool
 	allocatable lately[corev1.ResourceList]
+	// relabelled is the reading of the clock at which it last came, or its labels changed.
+	relabelled int
 }
 
 func (c *Checker) observeNode(obj *corev1.Node, exists bool) {
 	n := entry(c.nodes, obj.Name)
+	if !n.exists || !maps.Equal(n.Labels, obj.Labels) {
+		n.relabelled = c.clock
+	}
 	n.Node, n.exists = obj, exists
 	if exists {
 		n.allocatable.set(obj.Status.Allocatable)
@@ -99,10 +108,25 @@ func amount(list corev1.ResourceList, name corev1.ResourceName) int64 {
 	return quantity.Value()
 }
 
-type namespace struct{ parent lately[string] }
+type namespace struct {
+	parent lately[string]
+	exists bool
+}
 
-func (c *Checker) observeNamespace(obj *corev1.Namespace) {
-	entry(c.namespaces, obj.Name).parent.set(obj.Labels[naming.ParentLabel])
+func (c *Checker) observeNamespace(obj *corev1.Namespace, exists bool) {
+	ns := entry(c.namespaces, obj.Name)
+	ns.parent.set(obj.Labels[naming.ParentLabel])
+	ns.exists = exists
+}
+
+// orphaned reports whether a label on a path names a namespace that does not exist.
+func (c *Checker) orphaned(path []string) bool {
+	return slices.ContainsFunc(path, func(name string) bool {
+		ns := c.namespaces[name]
+		return ns != nil && slices.ContainsFunc(ns.parent, func(parent string) bool {
+			return parent != "" && (c.namespaces[parent] == nil || !c.namespaces[parent].exists)
+		})
+	})
 }
 
 // path returns a namespace and those above it. It is unsure, and stops short, at a parent that has lately changed.

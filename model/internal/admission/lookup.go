@@ -15,6 +15,11 @@ func Lookups(v *state.View, namespace string, no *refusal.Refusal) (lookups []re
 		return []refusal.Lookup{no.Missing}
 	case no.Reason == refusal.OverMaxPerVM, no.Reason == refusal.NotPermitted:
 		return []refusal.Lookup{{Kind: refusal.LookupClass, Name: no.Class}}
+	case no.Reason == refusal.BadTenantTree:
+		if _, parent := v.Tenants.MissingParent(v.Tenants.Path(namespace)); parent != "" {
+			return []refusal.Lookup{{Kind: refusal.LookupNamespace, Name: parent}}
+		}
+		return nil
 	case no.Namespace == "" || !slices.Contains(ofBudgets, no.Reason):
 		return nil
 	case len(v.Tenants.Budgets[no.Namespace]) > 0 || no.Reason != refusal.NotEntitled:

@@ -61,7 +61,11 @@ func rebind(c *cycle, d *state.Device) {
 	if no == nil {
 		return
 	}
-	no.Message = fmt.Sprintf("lost its place on node %s, and still counts against budgets; %s", d.Observed.Node, no.Message)
+	claim := ""
+	if d.Claims(d.Observed.Node) {
+		claim = ", whose units are kept for it as they come free or come back"
+	}
+	no.Message = fmt.Sprintf("lost its place on node %s%s, and still counts against budgets; %s", d.Observed.Node, claim, no.Message)
 	recordOrderReason(c, d, no)
 	c.applyEarmark(earmark.ForLost(group, d, c.now))
 }

@@ -38,8 +38,13 @@ func repair(c *cycle, node string) {
 			}
 			c.bind(d, at)
 		case !at.Occupies() || d.Leaving():
-		case dead || !n.Suits(d) || slices.Contains(overdue, d):
-			displace(c, d)
+		case dead || !slices.Contains(n.Serves, d.Class) || slices.Contains(overdue, d):
+			if !moveAway(c, d) {
+				c.bind(d, state.Binding{Phase: v1alpha1.PhaseLost, Node: d.Observed.Node})
+			}
+		case !n.Suits(d):
+			// Its owner can edit its selector, and a device is never Lost by its owner's doing.
+			moveAway(c, d)
 		}
 	}
 	if n != nil {
@@ -66,17 +71,14 @@ func queueAfterRepair(c *cycle, n *state.Node) {
 	}
 }
 
-// displace moves an idle device off its node, or else lets it become Lost.
-func displace(c *cycle, d *state.Device) {
-	if d.Class != nil {
-		group := scheduler.MoveGroup(c.view, d)
-		group.Exclude = []string{d.Observed.Node}
-		moved := state.AllSettled(group.Devices) && move(c, group) == nil
-		if moved {
-			return
-		}
+// moveAway moves an idle device off its node, and reports whether it could.
+func moveAway(c *cycle, d *state.Device) bool {
+	if d.Class == nil {
+		return false
 	}
-	c.bind(d, state.Binding{Phase: v1alpha1.PhaseLost, Node: d.Observed.Node})
+	group := scheduler.MoveGroup(c.view, d)
+	group.Exclude = []string{d.Observed.Node}
+	return state.AllSettled(group.Devices) && move(c, group) == nil
 }
 
 // evacuate moves idle devices off a cordoned node as others come to have room.

@@ -114,7 +114,7 @@ func wait(c *cycle, r *placement.Request, outcome scheduler.Outcome) {
 	c.Apply(c.state.Nominate(p, nil))
 	recordWaitReason(c, p, outcome.Blocked.Refusal)
 	rollBack(c, p.VMI)
-	if len(state.Uncounted(r.Devices)) > 0 {
+	if len(state.Uncounted(r.Devices))+len(r.Raw) > 0 {
 		c.park(quota.UsageKeys(c.view, p.Key.Namespace)...)
 	}
 	if outcome.LacksRoom {

@@ -138,7 +138,7 @@ func (c *Controller) wakeForBucket(pool *state.Pool, n *state.Node, before, afte
 	if after.Free > before.Free {
 		c.notifyFrom(n, wake.UnitsFreed, pool)
 	}
-	if after.Free != before.Free || after.SetAside != before.SetAside {
+	if after.Free != before.Free || after.Kept != before.Kept || after.SetAside != before.SetAside {
 		c.wakeForRecount(pool)
 	}
 	if after.Freeable > before.Freeable {
@@ -157,7 +157,7 @@ func (c *Controller) wakeForBooking(difference ledger.Entry, after ledger.Units)
 	node, added := difference.Account, difference.Count > 0
 	c.addNamed(stepRepair, node)
 	c.notify(wake.Node, node)
-	if added || difference.Kind == ledger.Earmarked || after.Unbooked() >= after.Earmarked {
+	if added || difference.Kind == ledger.Earmarked || difference.Kind == ledger.Claimed || after.Unbooked() >= after.Earmarked {
 		c.notify(wake.EarmarkedNode, node)
 	}
 	// There is more to borrow once more is lendable, or less of anything else is booked.

@@ -36,19 +36,20 @@ func ForOrder(v *state.View, d *state.Device, now time.Time) Decision {
 	return waiter{view: v, Request: &placement.Request{Devices: devices}, holders: devices, from: from}.decide(now)
 }
 
-// ForLost sets a Lost device's old node aside for it. If that node is no good any more, the device waits as an order would.
+// ForLost lets a Lost device bid as an order would, if its old node is no good any more. Otherwise its claim there will do.
 func ForLost(group *placement.Search, d *state.Device, now time.Time) Decision {
 	v := group.View
-	w := waiter{view: v, Request: group.Request, node: d.Observed.Node}
+	w := waiter{view: v, Request: group.Request}
 	w.holders = lists.Where(group.Devices, func(other *state.Device) bool { return !other.Observed.Occupies() })
-	if w.node == "" || !slices.Contains(w.holders, d) {
+	if !slices.Contains(w.holders, d) || !state.AllSettled(w.holders) {
 		return Decision{}
 	}
-	old, several := v.Nodes[w.node], d.Count > 1 || len(group.Devices) > 1
-	if (old == nil || !w.couldFree(old)) && len(w.holders) == len(group.Devices) && several {
-		w.node, w.from = "", d.WaitingSince().Add(v.Options.EarmarkAfter)
-		w.fits = func(n *state.Node) bool { return group.Filter(n) == nil }
+	old, several := v.Nodes[d.Observed.Node], d.Count > 1 || len(group.Devices) > 1
+	if old != nil && w.couldFree(old) || len(w.holders) < len(group.Devices) || !several {
+		return Decision{Holders: w.holders}
 	}
+	w.from = d.WaitingSince().Add(v.Options.EarmarkAfter)
+	w.fits = func(n *state.Node) bool { return group.Filter(n) == nil }
 	return w.decide(now)
 }
 

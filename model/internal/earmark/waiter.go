@@ -7,6 +7,7 @@ import (
 
 	"github.com/gpuberth/gpuberth/model/internal/lists"
 	"github.com/gpuberth/gpuberth/model/internal/placement"
+	"github.com/gpuberth/gpuberth/model/internal/quota"
 	"github.com/gpuberth/gpuberth/model/internal/state"
 	"github.com/gpuberth/gpuberth/model/internal/wake"
 )
@@ -37,6 +38,10 @@ func (w waiter) decide(now time.Time) Decision {
 	}
 	namespace := w.holders[0].Key.Namespace
 	switch n := v.Nodes[current.Node]; {
+	case n == nil && now.Before(w.from):
+		decision.Wait.RetryBy(w.from)
+	case !w.withinBudgets():
+		decision.Wait.On(quota.UsageKeys(v, namespace)...)
 	case n != nil && w.couldFree(n):
 		decision.Earmark = current
 	case now.Before(w.from):
@@ -50,12 +55,24 @@ func (w waiter) decide(now time.Time) Decision {
 		}
 	}
 	if node := decision.Earmark.Node; node != "" {
+		decision.Wait.On(quota.UsageKeys(v, namespace)...)
 		decision.Wait.On(wake.On(wake.EarmarkedNode, node))
 		if len(w.Replaced) > 0 {
 			decision.Wait.On(wake.On(wake.Node, node)) // It needs fewer to come free than it has earmarked.
 		}
 	}
 	return decision
+}
+
+// withinBudgets reports whether the waiter could bind even if every other order that has an earmark had. A tenant
+// would otherwise keep more units from others than it can ever use.
+func (w waiter) withinBudgets() bool {
+	pending := state.Uncounted(w.holders)
+	if len(pending) == 0 {
+		return true
+	}
+	orders := quota.Request{Namespace: pending[0].Key.Namespace, Orders: quota.OrdersOf(pending), Replaces: w.Replaced, MayEvict: w.Pod != nil}
+	return quota.Check(w.view.WithEarmarks(pending), orders) == nil
 }
 
 // nearest returns the node with the smallest shortfall that its VMs could free, or nil.

@@ -21,11 +21,13 @@ const (
 	Raw
 	// Borrowed are the units of preemptible VMs. Each is also unbooked or Lendable.
 	Borrowed
+	// Claimed are the units that idle Lost devices had on the node. They are kept for those as they come free or come back.
+	Claimed
 	// Earmarked are the units of a waiting order, which are set aside as they come free.
 	Earmarked
 )
 
-// Entries on a namespace. They count for all above it too. Their Name is a class, except in RawQuota.
+// Entries on a namespace. They count for all above it too. Their Name is a class, except in RawQuota and RawNameQuota.
 const (
 	// GuaranteedQuota are the units of devices that cannot be evicted.
 	GuaranteedQuota Kind = iota + Earmarked + 1
@@ -37,6 +39,11 @@ const (
 	SharedQuota
 	// RawQuota are the units of a resource that pods take beyond their devices.
 	RawQuota
+	// RawNameQuota are those of RawQuota that pods ask for by resource name, and so count against budgets.
+	// The others are of VMs whose devices have been taken off a dead node.
+	RawNameQuota
+	// EarmarkedQuota are the units of Pending devices that have an earmark. They count only against further earmarks.
+	EarmarkedQuota
 )
 
 // OnNode reports whether the account of such an entry is a node.

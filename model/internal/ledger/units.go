@@ -2,8 +2,8 @@ package ledger
 
 // Units are one resource's units on one node. Each method is the only formula for its figure.
 type Units struct {
-	Allocatable                                          int64
-	Guaranteed, Held, Lendable, Raw, Borrowed, Earmarked int64
+	Allocatable                                                   int64
+	Guaranteed, Held, Lendable, Raw, Borrowed, Claimed, Earmarked int64
 }
 
 func (u *Units) add(kind Kind, count int64) {
@@ -18,6 +18,8 @@ func (u *Units) add(kind Kind, count int64) {
 		u.Raw += count
 	case Borrowed:
 		u.Borrowed += count
+	case Claimed:
+		u.Claimed += count
 	case Earmarked:
 		u.Earmarked += count
 	default:
@@ -34,15 +36,20 @@ func (u Units) Unbooked() int64 {
 	return u.Allocatable - u.Booked()
 }
 
-// SetAside are the unbooked units that an earmark keeps for its order.
+// Kept are the unbooked units that Lost devices claim.
+func (u Units) Kept() int64 {
+	return min(max(u.Unbooked(), 0), u.Claimed)
+}
+
+// SetAside are the other unbooked units that an earmark keeps for its order.
 func (u Units) SetAside() int64 {
-	return min(max(u.Unbooked(), 0), u.Earmarked)
+	return min(max(u.Unbooked()-u.Kept(), 0), u.Earmarked)
 }
 
 // Free are the units that a guaranteed order can have. Borrowers do not lower the figure, as they give way.
 // It is negative if the node is over-booked.
 func (u Units) Free() int64 {
-	return u.Unbooked() - u.SetAside()
+	return u.Unbooked() - u.Kept() - u.SetAside()
 }
 
 // Unused are the unbooked units that no borrower needs. The figure is negative if borrowers run on lent units.
@@ -56,9 +63,9 @@ func (u Units) Borrowable() int64 {
 	return u.Unused() + u.Lendable
 }
 
-// Freeable are the units that would be unbooked if every VM and pod on the node stopped.
+// Freeable are the units that would be neither booked nor claimed if every VM and pod on the node stopped.
 func (u Units) Freeable() int64 {
-	return u.Allocatable - u.Held
+	return u.Allocatable - u.Held - u.Claimed
 }
 
 // ForDevices are the units that raw-name pods leave.

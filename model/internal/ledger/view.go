@@ -31,6 +31,12 @@ func (v View) Ignore(kinds ...Kind) View {
 	return v
 }
 
+// WithEarmarks returns the view in which every order that has an earmark counts towards Usage, as if it had bound.
+func (v View) WithEarmarks() View {
+	v.ignored &^= 1 << EarmarkedQuota
+	return v
+}
+
 // WithoutBorrowers returns the view in which every borrower has left its budgets.
 func (v View) WithoutBorrowers() View {
 	return v.Ignore(BorrowedQuota, SharedQuota)
@@ -70,8 +76,8 @@ func (v View) Usage(namespace string) Usage {
 	add := func(kind Kind, name string, count int64) {
 		switch {
 		case v.ignored&(1<<kind) != 0:
-		case kind == RawQuota:
-			sums = sums.plus(RawQuota, name, count)
+		case kind == RawQuota || kind == RawNameQuota:
+			sums = sums.plus(kind, name, count)
 		case kind == SharedQuota:
 			sums = sums.plus(GuaranteedQuota, name, -count)
 		default:
@@ -94,9 +100,9 @@ func (v View) HasBorrowers(namespace string) bool {
 	return slices.ContainsFunc(v.ledger.subtrees[namespace], func(s sum) bool { return s.kind == BorrowedQuota })
 }
 
-// OwnRaw returns the RawQuota that is booked in one namespace, without those below it.
-func (v View) OwnRaw(namespace, resource string) int64 {
-	return v.ledger.namespaces[namespace].of(RawQuota, resource)
+// OwnRawName returns the RawNameQuota that is booked in one namespace, without those below it.
+func (v View) OwnRawName(namespace, resource string) int64 {
+	return v.ledger.namespaces[namespace].of(RawNameQuota, resource)
 }
 
 // Usage is what a namespace and all below it use.
@@ -112,10 +118,24 @@ func (u Usage) Raw(resource string) int64 {
 	return u.sums.of(RawQuota, resource)
 }
 
-// Classes yields each class that is in use, with its units.
+// OfRawName returns the units that pods ask for by a resource name.
+func (u Usage) OfRawName(resource string) int64 {
+	return u.sums.of(RawNameQuota, resource)
+}
+
+// Classes yields each class that is in use, with the units of its devices.
 func (u Usage) Classes(yield func(class string, count int64) bool) {
+	u.each(GuaranteedQuota, yield)
+}
+
+// RawNames yields each resource name that pods ask for, with their units.
+func (u Usage) RawNames(yield func(resource string, count int64) bool) {
+	u.each(RawNameQuota, yield)
+}
+
+func (u Usage) each(kind Kind, yield func(name string, count int64) bool) {
 	for _, s := range u.sums {
-		if s.kind == GuaranteedQuota && !yield(s.name, s.count) {
+		if s.kind == kind && !yield(s.name, s.count) {
 			return
 		}
 	}

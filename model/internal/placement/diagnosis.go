@@ -99,6 +99,9 @@ func describe(all, suitable state.Capacity, count int64) (there, advice string) 
 		return fmt.Sprintf("no node has more than %d", suitable.MaxSize), "ask for fewer"
 	}
 	there = fmt.Sprintf("%d free in all, at most %d on one node", suitable.Free, suitable.MaxFree)
+	if suitable.Kept > 0 {
+		there += fmt.Sprintf(", %d kept for Lost holds", suitable.Kept)
+	}
 	if suitable.SetAside > 0 {
 		there += fmt.Sprintf(", and %d earmarked", suitable.SetAside)
 	}

@@ -69,14 +69,18 @@ func (r *Request) Involved() []*state.Device {
 	return slices.Concat(r.Devices, r.Replaced)
 }
 
-// Sees returns a node's units as they are for this request, for which its own earmarks set nothing aside.
+// Sees returns a node's units as they are for this request, for which its own earmarks and claims set nothing aside.
 func (r *Request) Sees(v *state.View, n *state.Node, resource corev1.ResourceName) ledger.Units {
 	for _, d := range r.Devices {
 		if d.Observed.Earmark.Node == n.Name {
 			v = v.Suppose(ledger.Entry{Kind: ledger.Earmarked, Name: string(d.Class.Resource), Account: n.Name, Count: -d.Count})
 		}
 	}
-	return v.Units(n, resource)
+	units := v.Units(n, resource)
+	if units.Claimed > 0 {
+		units = r.withOwnClaims(v, n, resource, units)
+	}
+	return units
 }
 
 // Borrowable returns what a node's borrowers could run on, with the request there.

@@ -71,10 +71,9 @@ func (ls Limits) check(count int64, what string) *refusal.Refusal {
 
 // LimitsOn returns every limit on a namespace's orders of a class, or why it may order none.
 func LimitsOn(v *state.View, namespace string, c *state.Class) (Limits, *refusal.Refusal) {
-	path, err := v.Tenants.Tree.Path(namespace)
-	if err != nil {
-		return nil, refusal.New(refusal.BadTenantTree, "%v; an operator must correct their %s labels", err, naming.ParentLabel).
-			In(namespace)
+	path, no := soundPath(v, namespace)
+	if no != nil {
+		return nil, no
 	}
 	if no := checkGrant(v, path, c); no != nil {
 		return nil, no
@@ -95,6 +94,14 @@ func LimitsOn(v *state.View, namespace string, c *state.Class) (Limits, *refusal
 		limits = append(append(limits, budgetLimits(v, at, c, usage)...), quotas...)
 	}
 	return limits, nil
+}
+
+func soundPath(v *state.View, namespace string) ([]string, *refusal.Refusal) {
+	path, err := v.Tenants.CheckPath(namespace)
+	if err != nil {
+		return nil, refusal.New(refusal.BadTenantTree, "%v; an operator must correct their %s labels", err, naming.ParentLabel).In(namespace)
+	}
+	return path, nil
 }
 
 func (l Limit) refuse(reason refusal.Reason, format string, args ...any) *refusal.Refusal {
@@ -135,7 +142,7 @@ func budgetLimits(v *state.View, namespace string, c *state.Class, usage ledger.
 			limits = append(limits, Limit{namespace, source, "total", int64(*spec.Total), total, 1})
 		}
 		if most, ok := spec.Classes[c.Name]; ok {
-			limits = append(limits, Limit{namespace, source, c.BudgetKey, int64(most), usage.OfClass(c.Name), 1})
+			limits = append(limits, Limit{namespace, source, c.BudgetKey, int64(most), usedOf(usage, c), 1})
 		}
 		if spec.Memory != nil {
 			limits = append(limits, Limit{namespace, source, memoryKey, state.WholeUnits(*spec.Memory), memory, c.Memory()})

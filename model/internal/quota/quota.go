@@ -5,9 +5,6 @@ package quota
 import (
 	"fmt"
 	"math"
-	"slices"
-
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gpuberth/gpuberth/internal/message"
 	"github.com/gpuberth/gpuberth/model/internal/ledger"
@@ -116,18 +113,6 @@ func CheckMaxPerVM(c *state.Class, count int64) *refusal.Refusal {
 		"%d units of class %s are more than its maxPerVM of %d; ask for fewer", count, c.Name, limit)
 	no.Limit = limit
 	return no.Of(c.Name, count)
-}
-
-// CheckRawUse judges units that a pod asks for by resource name. Budgets and grants do not apply to those.
-// A raw quota does, once it has a budget beside it.
-func CheckRawUse(v *state.View, namespace string, resource corev1.ResourceName, count int64) *refusal.Refusal {
-	var limits Limits
-	for _, at := range v.Tenants.Path(namespace) {
-		if slices.ContainsFunc(v.Classes.On(resource), func(c *state.Class) bool { return budgetCovers(v, at, c) }) {
-			limits = append(limits, rawLimits(v, at, resource, v.Ledger.Usage(at))...)
-		}
-	}
-	return limits.check(count, string(resource))
 }
 
 // Remaining returns how many more units of a class a namespace may order. limited is false if there is no limit.

@@ -104,12 +104,16 @@ func checkStart(v *state.View, r *placement.Request) *refusal.Blocked {
 	if blocked := quota.CheckFirstBind(v, orders); blocked != nil {
 		return blocked
 	}
+	soFar := v
+	if len(r.Raw) > 0 {
+		soFar = v.Suppose(state.QuotaEntries(ledger.GuaranteedQuota, pending)...)
+	}
 	for _, resource := range slices.Sorted(maps.Keys(r.Raw)) {
-		withDevices := v.Suppose(state.QuotaEntries(ledger.GuaranteedQuota, pending)...)
-		no := cmp.Or(v.Classes.CheckRawName(resource), quota.CheckRawUse(withDevices, namespace, resource, r.Raw[resource]))
+		no := cmp.Or(v.Classes.CheckRawName(resource), quota.CheckRawUse(soFar, namespace, resource, r.Raw[resource]))
 		if no != nil {
 			return quota.Block(v, namespace, no)
 		}
+		soFar = soFar.Suppose(quota.RawOrder(namespace, resource, r.Raw[resource])...)
 	}
 	return nil
 }

@@ -127,6 +127,11 @@ func (d *Device) Occupies(node string) bool {
 	return at.Occupies() && at.Node == node
 }
 
+// Claims reports whether the device is Lost, and has units of a node kept for it.
+func (d *Device) Claims(node string) bool {
+	return slices.ContainsFunc(d.Entries, func(e ledger.Entry) bool { return e.Kind == ledger.Claimed && e.Account == node })
+}
+
 // bindingOn returns the binding by which the device has units on a node, if it has any.
 func (d *Device) bindingOn(node string) (Binding, bool) {
 	if d.Occupies(node) {

@@ -6,6 +6,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/internal/message"
 	"github.com/gpuberth/gpuberth/model/internal/ledger"
 	"github.com/gpuberth/gpuberth/model/internal/lists"
 )
@@ -37,9 +39,15 @@ func (f *Facts) deviceEntries(d *Device) (entries []ledger.Entry) {
 		if d.Class == nil {
 			continue
 		}
+		if f.claims(d, at) {
+			add(ledger.Claimed, string(d.Class.Resource), at.Node)
+		}
 		switch resource := string(d.Class.Resource); {
 		case at.Earmark.Node != "" && !d.Target().Occupies():
 			add(ledger.Earmarked, resource, at.Earmark.Node)
+			if !at.Counted() {
+				add(ledger.EarmarkedQuota, d.ClassName(), d.Key.Namespace)
+			}
 		case !at.Occupies():
 		case at.Borrowed:
 			add(ledger.Borrowed, resource, at.Node)
@@ -54,6 +62,22 @@ func (f *Facts) deviceEntries(d *Device) (entries []ledger.Entry) {
 		}
 	}
 	return entries
+}
+
+// claims reports whether one of a device's bindings is a claim on its node: the device is idle and Lost, and could return there.
+func (f *Facts) claims(d *Device, at Binding) bool {
+	n := f.Nodes[at.Node]
+	return at.Phase == v1alpha1.PhaseLost && !at.Attached() && n != nil && n.Suits(d) && d.Object.DeletionTimestamp == nil &&
+		!d.Observed.Occupies() && !d.Occupies(at.Node)
+}
+
+// bookClaims follows a change in which devices a node suits.
+func (s *State) bookClaims(node string) {
+	for d := range s.Devices.OnNode[node] {
+		if !d.Observed.Occupies() {
+			s.bookDevice(d)
+		}
+	}
 }
 
 // bookPod books what a pod takes beyond its devices. A VMI's pods share its devices, so they are booked together.
@@ -76,6 +100,7 @@ func (v *View) rawEntriesOf(p *Pod) []ledger.Entry {
 func (v *View) rawEntries(pods sets.Set[*Pod], vmi *VMI) []ledger.Entry {
 	var namespace string
 	var requested, entries []ledger.Entry
+	var references []message.Reference
 	for p := range pods {
 		node := v.NodeOf(p)
 		if node == "" || len(p.Nominated) > 0 {
@@ -83,7 +108,7 @@ func (v *View) rawEntries(pods sets.Set[*Pod], vmi *VMI) []ledger.Entry {
 		}
 		for resource, count := range p.Fit.Requests {
 			if v.Classes.Cover(resource) {
-				namespace = p.Key.Namespace
+				namespace, references = p.Key.Namespace, p.references
 				requested = ledger.Add(requested, ledger.Entry{Name: string(resource), Account: node, Count: count})
 			}
 		}
@@ -96,8 +121,20 @@ func (v *View) rawEntries(pods sets.Set[*Pod], vmi *VMI) []ledger.Entry {
 		if r.Count > counted {
 			entries = ledger.Add(entries, ledger.Entry{Kind: ledger.RawQuota, Name: r.Name, Account: namespace, Count: r.Count - counted})
 		}
+		if byName := r.Count - max(counted, unitsIn(references, r.Name)); byName > 0 {
+			entries = ledger.Add(entries, ledger.Entry{Kind: ledger.RawNameQuota, Name: r.Name, Account: namespace, Count: byName})
+		}
 	}
 	return entries
+}
+
+func unitsIn(references []message.Reference, resource string) (count int64) {
+	for _, ref := range references {
+		if string(ref.Resource) == resource {
+			count += ref.Count
+		}
+	}
+	return count
 }
 
 // cover returns how many units of a resource the VMI's devices occupy on a node, and how many

@@ -39,7 +39,7 @@ func (v *View) With(now time.Time, found ...object.Object) *View {
 			facts.Tenants.Budgets = maps.Clone(facts.Tenants.Budgets)
 			facts.Tenants.Budgets[obj.Namespace] = inNamespace
 		case *corev1.Namespace:
-			facts.Tenants.Tree = facts.Tenants.Tree.Clone()
+			facts.Tenants.Tree, facts.Tenants.Seen = facts.Tenants.Tree.Clone(), facts.Tenants.Seen.Clone().Insert(obj.Name)
 			facts.Tenants.Tree.Label(obj.Name, obj.Labels[naming.ParentLabel])
 		}
 	}

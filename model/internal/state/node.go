@@ -93,6 +93,7 @@ func (s *State) setNode(name string, obj *corev1.Node) {
 		s.assignWindows(n, nil)
 		s.cluster.DeleteNode(name)
 		delete(s.Nodes, name)
+		s.bookClaims(name)
 	default:
 		facts, changed := s.cluster.SetNode(obj)
 		ready, since := readiness(obj)
@@ -155,6 +156,7 @@ func (s *State) classify(n *Node) {
 		}
 	}
 	s.countConflicts(n, 1)
+	s.bookClaims(n.Name)
 }
 
 func (s *State) declassify(n *Node) {

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
+	"github.com/gpuberth/gpuberth/internal/message"
 	"github.com/gpuberth/gpuberth/model/internal/fit"
 	"github.com/gpuberth/gpuberth/model/internal/ledger"
 	"github.com/gpuberth/gpuberth/model/internal/object"
@@ -35,6 +36,8 @@ type Pod struct {
 	// Nominated is what is set aside for the pod meanwhile, if its devices cannot bind yet.
 	Nominated []ledger.Entry
 	entries   []ledger.Entry // unless it has a VMI
+	// references are its VMI's, which may go before it does.
+	references []message.Reference
 
 	Write    write.Pending
 	Wait     WaitReason
@@ -110,4 +113,9 @@ func (p *Pod) observe(obj *corev1.Pod) (node string) {
 // OlderPod orders by age, oldest first. It is for pods that have an Object.
 func OlderPod(a, b *Pod) int {
 	return cmp.Or(a.Object.CreationTimestamp.Compare(b.Object.CreationTimestamp.Time), ComparePods(a, b))
+}
+
+// AsksByName reports whether the pod asks for more of a resource than its references to classes and devices do.
+func (p *Pod) AsksByName(resource corev1.ResourceName) bool {
+	return p.Fit.Requests[resource] > unitsIn(p.references, string(resource))
 }

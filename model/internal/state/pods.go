@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 
+	"github.com/gpuberth/gpuberth/internal/message"
 	"github.com/gpuberth/gpuberth/model/internal/fit"
 	"github.com/gpuberth/gpuberth/model/internal/ledger"
 	"github.com/gpuberth/gpuberth/model/internal/lists"
@@ -78,7 +79,7 @@ func (s *State) setGPUPod(key object.Key, obj *corev1.Pod, facts *fit.Pod) {
 		p = &Pod{Key: key, UID: obj.UID, Fit: facts}
 		s.Pods.ByKey[key] = p
 		if facts.Owner != "" {
-			p.VMI = s.VMIs.entry(facts.Owner)
+			p.VMI, p.references = s.VMIs.entry(facts.Owner), message.ReadReferences(obj.Annotations)
 			p.VMI.Pods.Insert(p)
 		}
 	}

@@ -20,8 +20,8 @@ type Pool struct {
 // Bucket is what some nodes have in common. Its counts are those of ledger.Units, and never negative.
 type Bucket struct {
 	Size, Borrowable int64
-	// Free, SetAside and Freeable are 0 on a PreemptibleOnly node. Freeable is 0 on an earmarked node too.
-	Free, SetAside, Freeable int64
+	// Free, Kept, SetAside and Freeable are 0 on a PreemptibleOnly node. Freeable is 0 on an earmarked node too.
+	Free, Kept, SetAside, Freeable int64
 	// Tainted nodes are not eligible for the class, but a pod's own tolerations may open them.
 	Tainted         bool
 	PreemptibleOnly bool
@@ -33,7 +33,7 @@ func (v *View) bucketOf(n *Node, resource corev1.ResourceName, tainted bool) Buc
 	if b.PreemptibleOnly {
 		return b
 	}
-	b.Free, b.SetAside = max(units.Free(), 0), units.SetAside()
+	b.Free, b.Kept, b.SetAside = max(units.Free(), 0), units.Kept(), units.SetAside()
 	if units.Earmarked == 0 {
 		b.Freeable = max(units.Freeable(), 0)
 	}
@@ -91,7 +91,7 @@ func (p *Pool) Where(keep func(*Node) bool) *Pool {
 // Capacity sums up the eligible nodes of a pool.
 type Capacity struct {
 	// These leave out the nodes that are for preemptible VMs alone.
-	Size, Free, SetAside, MaxSize, MaxFree int64
+	Size, Free, Kept, SetAside, MaxSize, MaxFree int64
 	// PreemptibleOnly is the size of those nodes.
 	PreemptibleOnly int64
 }
@@ -106,6 +106,7 @@ func (p *Pool) Capacity() Capacity {
 			c.PreemptibleOnly += b.Size * count
 		default:
 			c.Size, c.Free, c.SetAside = c.Size+b.Size*count, c.Free+b.Free*count, c.SetAside+b.SetAside*count
+			c.Kept += b.Kept * count
 			c.MaxSize, c.MaxFree = max(c.MaxSize, b.Size), max(c.MaxFree, b.Free)
 		}
 	}

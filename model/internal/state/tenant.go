@@ -1,6 +1,7 @@
 package state
 
 import (
+	"fmt"
 	"maps"
 	"math"
 	"strings"
@@ -48,6 +49,26 @@ func newTenants(prefix string) Tenants {
 func (t *Tenants) Path(namespace string) []string {
 	path, _ := t.Tree.Path(namespace)
 	return path
+}
+
+// CheckPath is Path, with an error if the tree is broken there. A label that names no namespace breaks it,
+// since whatever was meant to be above would be missed.
+func (t *Tenants) CheckPath(namespace string) ([]string, error) {
+	path, err := t.Tree.Path(namespace)
+	if child, parent := t.MissingParent(path); err == nil && parent != "" {
+		err = fmt.Errorf("the parent of namespace %s is %s, which does not exist", child, parent)
+	}
+	return path, err
+}
+
+// MissingParent returns the first namespace of a path whose label names one that has not been seen, and that one.
+func (t *Tenants) MissingParent(path []string) (child, parent string) {
+	for i := 1; i < len(path); i++ {
+		if t.Tree.IsLabelled(path[i-1]) && !t.Seen.Has(path[i]) {
+			return path[i-1], path[i]
+		}
+	}
+	return "", ""
 }
 
 // WholeUnits rounds a limit down.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/gpuberth/gpuberth/model/internal/fit"
 	"github.com/gpuberth/gpuberth/model/internal/ledger"
+	"github.com/gpuberth/gpuberth/model/internal/lists"
 	"github.com/gpuberth/gpuberth/model/internal/object"
 	"github.com/gpuberth/gpuberth/model/internal/options"
 )
@@ -51,6 +52,17 @@ func (v *View) WithoutBorrowers() *View {
 	supposed := *v
 	supposed.Ledger = v.Ledger.WithoutBorrowers()
 	return &supposed
+}
+
+// WithEarmarks returns the view in which every order that has an earmark counts against its budgets, except for some.
+func (v *View) WithEarmarks(except []*Device) *View {
+	var own []ledger.Entry
+	for _, d := range except {
+		own = append(own, lists.Where(d.Entries, func(e ledger.Entry) bool { return e.Kind == ledger.EarmarkedQuota })...)
+	}
+	supposed := *v
+	supposed.Ledger = v.Ledger.WithEarmarks()
+	return supposed.Suppose(ledger.Negated(own)...)
 }
 
 // Without returns the view in which some pods are on no node, as ForgetPod would leave them.

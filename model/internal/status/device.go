@@ -1,6 +1,7 @@
 package status
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -8,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/model/internal/lists"
@@ -93,7 +95,17 @@ func setReady(v *state.View, d *state.Device, c conditions) {
 	case at.Phase != d.Observed.Phase:
 		notReady(refusal.New(refusal.NodeUnavailable, "it has lost its place on node %s", d.Observed.Node))
 	}
-	c.refuse(v1alpha1.ConditionStartable, waiting)
+	c.refuse(v1alpha1.ConditionStartable, cmp.Or(waiting, unselected(v, d)))
+}
+
+// unselected says why no VM could start on an idle device that its own selector has left behind.
+func unselected(v *state.View, d *state.Device) *refusal.Refusal {
+	at, selector := d.Target(), d.Object.Spec.NodeSelector
+	if n := v.Nodes[at.Node]; n == nil || at.Phase != v1alpha1.PhaseBound || n.Matches(selector) {
+		return nil
+	}
+	return refusal.New(refusal.NoFit, "node %s, where it is held, lacks the labels %s, and no node that has them has room; "+
+		"it moves when one does, or correct its nodeSelector", at.Node, labels.Set(selector))
 }
 
 // startRefusal returns why the oldest VM that waits for a device does.

@@ -11,6 +11,8 @@ import (
 type NodeUnits struct {
 	// Free are those that an order could have. There are none unless the node is eligible.
 	Free int64
+	// Kept are those that Lost devices claim.
+	Kept int64
 	// SetAside are those that an earmark keeps for its order.
 	SetAside int64
 	// Lendable are the held units that may be lent, and Lent those of them that borrowers need.
@@ -23,7 +25,8 @@ func OnNode(v *state.View, n *state.Node, c *state.Class) NodeUnits {
 		return NodeUnits{}
 	}
 	b := v.Borrowable(n, c.Resource, nil, func(d *state.Device) bool { return v.Devices.GivesUp(d, n.Name) })
-	figures := NodeUnits{SetAside: v.Units(n, c.Resource).SetAside(), Lendable: b.Offered(), Lent: b.Lent()}
+	units := v.Units(n, c.Resource)
+	figures := NodeUnits{Kept: units.Kept(), SetAside: units.SetAside(), Lendable: b.Offered(), Lent: b.Lent()}
 	if bucket, in := n.BucketIn(c.Pool); in && !bucket.Tainted {
 		figures.Free = bucket.Free
 	}

@@ -38,6 +38,11 @@ func (t *Tree) Label(namespace, parent string) bool {
 	return t.parent(namespace) != before
 }
 
+// IsLabelled reports whether a namespace has its parent from a label, and not from its name.
+func (t *Tree) IsLabelled(namespace string) bool {
+	return t.parents[namespace] != ""
+}
+
 func (t *Tree) parent(namespace string) string {
 	if parent, ok := t.parents[namespace]; ok {
 		return parent

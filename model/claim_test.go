@@ -1,0 +1,86 @@
+package model_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+)
+
+func TestAHoldKeepsItsClaimWhileOneOfItsCardsIsAway(t *testing.T) {
+	w := newWorld(t)
+	w.node("n1", 8)
+	w.device(acme, "hold", "h100", 8)
+	w.settle()
+	w.editNode("n1", offering(rawName, 7))
+	w.after(10 * time.Minute)
+	w.device("other", "order", "h100", 6)
+	w.rawPod("other", "raw", 1)
+	w.run("other/borrower", h100s(7), preemptible)
+	w.restart()
+	w.after(24 * time.Hour)
+	assert.Equal(t, states{"hold": "Lost n1 NoCapacity", "order": "Pending NoCapacity", "borrower-gpu-0": "Attached n1"}, w.devices())
+	assert.Empty(t, w.nodeOf("other/raw"))
+	assert.Zero(t, w.getClass("h100").Status.Free)
+	assert.Contains(t, whyNot(w.getDevice("hold").Status.Conditions), "whose units are kept for it")
+	assert.Contains(t, whyNot(w.getDevice("other/order").Status.Conditions), "7 kept for Lost holds")
+
+	w.editNode("n1", offering(rawName, 8))
+	w.settle()
+	assert.Equal(t, "Bound n1", w.devices()["hold"])
+	assert.Equal(t, []string{"borrower"}, w.evicted())
+}
+
+func TestCardsThatReturnOneByOneGoToTheOldestClaim(t *testing.T) {
+	for _, c := range []struct{ older, younger, olderBindsAt int }{{4, 4, 4}, {6, 2, 6}} {
+		w := newWorld(t)
+		w.node("n1", 0)
+		w.device(acme, "older", "h100", c.older, in(v1alpha1.PhaseLost, "n1"))
+		w.after(time.Second)
+		w.device("other", "younger", "h100", c.younger, in(v1alpha1.PhaseLost, "n1"))
+		w.device("other", "order", "h100", 1)
+		for cards := 1; cards <= 8; cards++ {
+			w.editNode("n1", offering(rawName, cards))
+			w.after(time.Hour)
+			phase := func(bound bool) string { return map[bool]string{true: "Bound n1", false: "Lost n1 NoCapacity"}[bound] }
+			assert.Equal(t, states{"older": phase(cards >= c.olderBindsAt), "younger": phase(cards == 8), "order": "Pending NoCapacity"}, w.devices(), cards)
+		}
+	}
+}
+
+func TestAClaimEndsWithItsGrounds(t *testing.T) {
+	for name, end := range map[string]func(*world){
+		"the hold is deleted":      func(w *world) { w.store.Delete(w.getDevice("hold"), w.now) },
+		"the hold binds elsewhere": func(w *world) { w.node("n2", 8) },
+		"the hold no longer suits": func(w *world) { edit(w, acme, "hold", selecting(map[string]string{"zone": "b"})) },
+	} {
+		w := newWorld(t)
+		w.node("n1", 7)
+		w.device(acme, "hold", "h100", 8, in(v1alpha1.PhaseLost, "n1"))
+		w.device("other", "order", "h100", 6)
+		w.settle()
+		require.Contains(t, whyNot(w.getDevice("other/order").Status.Conditions), "0 free in all, at most 0 on one node, 7 kept for Lost holds")
+		end(w)
+		w.settle()
+		assert.Equal(t, "Bound n1", w.devices()["order"], name)
+	}
+}
+
+func TestADeviceIsNeverLostByItsOwnersDoing(t *testing.T) {
+	w := newWorld(t)
+	w.node("n1", 8)
+	w.device(acme, "hold", "h100", 8)
+	w.settle()
+	edit(w, acme, "hold", selecting(map[string]string{"zone": "b"}))
+	w.after(time.Hour)
+	assert.Equal(t, "Bound n1 NoFit", w.devices()["hold"])
+	assert.Contains(t, whyNot(w.getDevice("hold").Status.Conditions), "node n1, where it is held, lacks the labels zone=b")
+	assert.Zero(t, w.getClass("h100").Status.Free)
+
+	w.node("n2", 8, labelled("zone", "b"))
+	w.settle()
+	assert.Equal(t, "Bound n2", w.devices()["hold"])
+}
