@@ -26,6 +26,7 @@ func TestAHoldKeepsItsClaimWhileOneOfItsCardsIsAway(t *testing.T) {
 	assert.Empty(t, w.nodeOf("other/raw"))
 	assert.Zero(t, w.getClass("h100").Status.Free)
 	assert.Contains(t, whyNot(w.getDevice("hold").Status.Conditions), "whose units are kept for it")
+	assert.Contains(t, whyNot(w.getDevice("hold").Status.Conditions), "(no node has more than 7); it binds when enough are back")
 	assert.Contains(t, whyNot(w.getDevice("other/order").Status.Conditions), "7 kept for Lost holds")
 
 	w.editNode("n1", offering(rawName, 8))

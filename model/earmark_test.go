@@ -246,7 +246,10 @@ func TestATenantEarmarksNoMoreThanItsBudget(t *testing.T) {
 	edit(w, acme, "b", func(b *v1alpha1.GPUBudget) { b.Spec = total(16) })
 	w.settle()
 	assert.Len(t, w.earmarks(), 2)
+	oldest := w.getDevice(acme + "-1/order1").Status.Earmark
+	w.after(time.Minute)
 	w.device(acme, "small", "h100", 1)
-	w.after(queue.LazyDelay)
+	w.after(2 * queue.LazyDelay)
 	assert.Len(t, w.earmarks(), 1)
+	assert.Equal(t, oldest, w.getDevice(acme+"-1/order1").Status.Earmark, "the older one stands as it was")
 }

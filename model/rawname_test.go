@@ -10,8 +10,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	virtv1 "kubevirt.io/api/core/v1"
+
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/internal/store"
+	"github.com/gpuberth/gpuberth/model"
 )
 
 func TestARawNamePodWaitsForItsBudgetAndCountsAgainstIt(t *testing.T) {
@@ -81,4 +84,46 @@ func TestWhatADeadNodeKeepsOfAVMIsNotItsTenantsUse(t *testing.T) {
 	w.device(acme, "order", "h100", 2)
 	w.settle()
 	assert.Equal(t, states{"order": "Bound n2"}, w.devices())
+}
+
+func TestAHeldVMTakesARawNameAsIfItsHoldWereGone(t *testing.T) {
+	for _, names := range [][]string{{rawName, rawName}, {"gpuberth.io/h100", "gpuberth.io/h100", rawName, rawName}} {
+		w := tenants(t, "acme total=4", "")
+		w.node("n1", 8)
+		w.run("vm", h100s(4), holding)
+		w.stop("vm")
+		w.editVM("vm", gpus(names...))
+		assert.Nil(t, w.CheckVM(store.Get[*virtv1.VirtualMachine](w.store, acme, "vm")))
+		w.start("vm")
+		assert.Equal(t, "n1", w.nodeOf("vm"))
+		assert.Equal(t, int64(len(names)), w.Usage(acme).Total)
+	}
+}
+
+func TestARawNameVMTakesItsBudgetBackFromBorrowers(t *testing.T) {
+	for _, names := range [][]string{{rawName, rawName}, {"gpuberth.io/h100", rawName}} {
+		w := tenants(t, "acme total=2", "")
+		w.node("n1", 8)
+		w.run("borrower", h100s(2), preemptible)
+		w.run("vm", gpus(names...))
+		assert.Equal(t, []string{"borrower"}, w.evicted())
+		assert.Empty(t, w.nodeOf("vm"))
+		assert.Contains(t, w.lastEvent("vm"), "Reclaiming")
+
+		w.device(acme, "order", "h100", 1)
+		w.reap()
+		assert.Equal(t, "n1", w.nodeOf("vm"))
+		assert.Equal(t, "Pending OverBudget", w.devices()["order"])
+	}
+}
+
+func TestARawNameVMThatWouldWaitIsWarnedOf(t *testing.T) {
+	w := tenants(t, "acme total=2", "")
+	w.node("n1", 8)
+	w.run("running", gpus(rawName, rawName))
+	w.vm("stopped", gpus(rawName))
+	check := func(vm string) *model.Refusal { return w.CheckVM(store.Get[*virtv1.VirtualMachine](w.store, acme, vm)) }
+	assert.Nil(t, check("running"), "it is not in its own way")
+	require.NotNil(t, check("stopped"))
+	assert.Equal(t, model.OverBudget, check("stopped").Reason)
 }

@@ -51,7 +51,8 @@ func (r Reader) CheckRawPods(namespace string, resource corev1.ResourceName) (po
 		}
 	}
 	slices.Sort(pods)
-	return pods, quota.CheckRawUse(r.view.Suppose(quota.RawOrder(namespace, resource, -count)...), namespace, resource, count)
+	without := r.view.Suppose(quota.RawEntries(namespace, map[corev1.ResourceName]int64{resource: -count})...)
+	return pods, quota.CheckRawUse(without, quota.Request{Namespace: namespace, MayEvict: true}, map[corev1.ResourceName]int64{resource: count})
 }
 
 // TenantPath returns a namespace and its ancestors, nearest first. With an error it still returns each of them once.

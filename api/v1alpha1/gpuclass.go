@@ -196,7 +196,7 @@ type Toleration struct {
 
 // GPUClassStatus is what can be had of a class. Everyone may read it, so it names no node and no tenant.
 type GPUClassStatus struct {
-	// Free is the number of free units on eligible nodes. Borrowed units are free, and earmarked ones are not.
+	// Free is the number of free units on eligible nodes. Borrowed units are free, and those that are earmarked, or claimed by a Lost device, are not.
 	// +optional
 	Free int64 `json:"free"`
 

@@ -52,7 +52,7 @@ var (
 		"Units by tenant, for billing. The state is attached, held, borrowed, lost, pending or raw.", "namespace", "class", "state")
 	allocatable = gauge("gpuberth_class_allocatable_units", "A class's units on eligible nodes, free or not.", "class")
 	free        = gauge("gpuberth_class_free_units", "A class's free units on eligible nodes.", "class")
-	earmarked   = gauge("gpuberth_class_earmarked_units", "A class's units that would be free, but are kept for waiting orders.", "class")
+	earmarked   = gauge("gpuberth_class_earmarked_units", "A class's units that would be free, but are kept for waiting orders or Lost devices.", "class")
 	lendable    = gauge("gpuberth_class_lendable_units", "A class's units that are held, idle and offered to preemptible VMs.", "class")
 	lent        = gauge("gpuberth_class_lent_units", "Those of them that preemptible VMs are using.", "class")
 	open        = gauge("gpuberth_window_open", "1 if a GPUWindow's condition Open is true.", "window")

@@ -386,7 +386,8 @@ spec:
                 x-kubernetes-list-type: map
               free:
                 description: Free is the number of free units on eligible nodes. Borrowed
-                  units are free, and earmarked ones are not.
+                  units are free, and those that are earmarked, or claimed by a Lost
+                  device, are not.
                 format: int64
                 type: integer
               maxFreePerNode:

@@ -137,7 +137,7 @@ func (s *site) divide(book ledger, name string, units []Unit) Class {
 			display.Count(held, "idle unit"), held-short+class.Counts[Borrowed]-class.Lent)
 	case short > 0:
 		class.Message = fmt.Sprintf("%d of the borrowed units must go back to a device that holds them", short)
-	case class.Counts[Unavailable] > 0:
+	case class.Counts[Unavailable] > 0 || kept > 0 && s.status() != ready:
 		class.Message = s.whyUnavailable(units)
 	case kept > 0:
 		class.Message = fmt.Sprintf("%d of the held units are kept for Lost devices, which need more; `kubectl gpuberth doctor` names them", kept)

@@ -22,7 +22,7 @@ var lookFurther = map[model.Reason]string{
 	model.NoCapacity:       seeClasses,
 	model.OverMaxPerVM:     seeClasses,
 	model.NotEntitled:      seeClasses,
-	model.OverBudget:       "`kubectl gpuberth budget` shows your limits, and `kubectl get gpudevices` what uses them here.",
+	model.OverBudget:       "`kubectl gpuberth budget` shows your limits, and `kubectl get gpudevices` what uses them here, but for pods that ask for a resource name.",
 	model.WindowClosed:     "`kubectl get gpuwindows` shows the hours.",
 	model.ClassNotReady:    seeDoctor,
 	live.BinderUnavailable: seeDoctor,

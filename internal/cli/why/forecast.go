@@ -59,7 +59,7 @@ func (q *inquiry) forecast(ctx context.Context, vm *virtv1.VirtualMachine) (f fo
 		return f
 	}
 	f.asked, f.refusal, f.refs = true, verdict.Refusal, message.ReadReferences(annotations)
-	if f.refusal != nil || len(f.refs) == 0 {
+	if devices := vmi.Spec.Domain.Devices; f.refusal != nil || len(devices.GPUs)+len(devices.HostDevices) == 0 {
 		return f
 	}
 	applied := q.cluster.TryVM(ctx, vm)
@@ -68,12 +68,12 @@ func (q *inquiry) forecast(ctx context.Context, vm *virtv1.VirtualMachine) (f fo
 		switch warning.Reason {
 		case model.InvalidRequest:
 			q.note("%s", warning.Message) // Admission has passed it, so this is about an annotation.
-		case model.OverBudget, model.RawQuota, model.BadTenantTree:
+		case model.OverBudget, model.RawQuota, model.BadTenantTree, model.NotEntitled:
 			f.wait = warning
 		}
 	}
 	// An order can tell nothing of lent units or windows.
-	if !preemptible(f.refs) {
+	if len(f.refs) > 0 && !preemptible(f.refs) {
 		q.forecastDevices(ctx, vm, &f)
 	}
 	return f

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
@@ -63,11 +64,25 @@ func CheckVM(v *state.View, obj *virtv1.VirtualMachine) *refusal.Refusal {
 	}
 	request := newOrders(v, object.KeyOf(obj), obj.UID, referencesOf(entries, preemptible))
 	request.MayEvict = !preemptible
-	no = quota.Check(v, request)
+	no = cmp.Or(quota.Check(v, request), checkRawEntries(v, object.KeyOf(obj), request, entries))
 	if preemptible && no != nil && no.Reason == refusal.OverBudget {
 		no.Message += "; it can also run on units that are lent from within that budget"
 	}
 	return no
+}
+
+// checkRawEntries judges the entries that keep a class's resource name, as if the VM's present pods had ended.
+func checkRawEntries(v *state.View, key object.Key, request quota.Request, entries []entry) *refusal.Refusal {
+	raw := map[corev1.ResourceName]int64{}
+	for _, e := range entries {
+		if resource := corev1.ResourceName(e.deviceName); e.class == nil && v.Classes.Cover(resource) {
+			raw[resource]++
+		}
+	}
+	if vmi := v.VMIs.ByKey[key]; vmi != nil && len(raw) > 0 {
+		v = v.Without(vmi.Pods.UnsortedList()...)
+	}
+	return quota.CheckRawUse(v, request, raw)
 }
 
 // newOrders returns what a VM's start would bind for the first time, with the VM's devices that this would replace.

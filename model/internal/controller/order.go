@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/internal/message"
 	"github.com/gpuberth/gpuberth/model/internal/earmark"
 	"github.com/gpuberth/gpuberth/model/internal/placement"
 	"github.com/gpuberth/gpuberth/model/internal/queue"
@@ -64,6 +65,9 @@ func rebind(c *cycle, d *state.Device) {
 	claim := ""
 	if d.Claims(d.Observed.Node) {
 		claim = ", whose units are kept for it as they come free or come back"
+		if cause, _ := message.SplitAdvice(no.Message); no.Reason == refusal.NoCapacity {
+			no.Message = cause + "; it binds when enough are back, or another node has room"
+		}
 	}
 	no.Message = fmt.Sprintf("lost its place on node %s%s, and still counts against budgets; %s", d.Observed.Node, claim, no.Message)
 	recordOrderReason(c, d, no)

@@ -2,8 +2,11 @@ package earmark
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/gpuberth/gpuberth/model/internal/lists"
 	"github.com/gpuberth/gpuberth/model/internal/placement"
@@ -40,7 +43,7 @@ func (w waiter) decide(now time.Time) Decision {
 	switch n := v.Nodes[current.Node]; {
 	case n == nil && now.Before(w.from):
 		decision.Wait.RetryBy(w.from)
-	case !w.withinBudgets():
+	case !w.withinBudgets(n != nil):
 		decision.Wait.On(quota.UsageKeys(v, namespace)...)
 	case n != nil && w.couldFree(n):
 		decision.Earmark = current
@@ -65,14 +68,23 @@ func (w waiter) decide(now time.Time) Decision {
 }
 
 // withinBudgets reports whether the waiter could bind even if every other order that has an earmark had. A tenant
-// would otherwise keep more units from others than it can ever use.
-func (w waiter) withinBudgets() bool {
+// would otherwise keep more units from others than it can ever use. An earmark that stands gives way only to older orders.
+func (w waiter) withinBudgets(stands bool) bool {
 	pending := state.Uncounted(w.holders)
-	if len(pending) == 0 {
+	if len(pending) == 0 || len(quota.UsageKeys(w.view, pending[0].Key.Namespace)) == 0 {
 		return true
 	}
+	ignored := sets.New(pending...)
+	if stands {
+		all := ignored.Clone()
+		for _, devices := range w.view.Devices.Earmarking {
+			maps.Copy(all, devices)
+		}
+		byAge := state.OldestFirst(all)
+		ignored.Insert(byAge[slices.IndexFunc(byAge, ignored.Has):]...)
+	}
 	orders := quota.Request{Namespace: pending[0].Key.Namespace, Orders: quota.OrdersOf(pending), Replaces: w.Replaced, MayEvict: w.Pod != nil}
-	return quota.Check(w.view.WithEarmarks(pending), orders) == nil
+	return quota.Check(w.view.WithEarmarks(ignored.UnsortedList()), orders) == nil
 }
 
 // nearest returns the node with the smallest shortfall that its VMs could free, or nil.

@@ -63,7 +63,8 @@ func newPreemption(v *state.View, r *placement.Request, podFit *placement.PodFit
 	contended := func(at string) bool { return len(v.Tenants.Budgets[at]) > 0 && v.Ledger.HasBorrowers(at) }
 	if slices.ContainsFunc(v.Tenants.Path(r.Pod.Key.Namespace), contended) {
 		p.budgets = v.Suppose(state.QuotaEntries(ledger.GuaranteedQuota, state.Uncounted(r.Devices))...).
-			Suppose(ledger.Negated(state.QuotaEntries(ledger.GuaranteedQuota, r.Replaced))...)
+			Suppose(ledger.Negated(state.QuotaEntries(ledger.GuaranteedQuota, r.Replaced))...).
+			Suppose(quota.RawEntries(r.Pod.Key.Namespace, r.Raw)...)
 	}
 	return p
 }
@@ -123,14 +124,23 @@ func (p *preemption) limits(gone []*state.VMI) (limits quota.Limits) {
 		entries = append(entries, p.view.SharedQuotaChange(node, nil, absent.Has)...)
 	}
 	v := p.budgets.Suppose(entries...)
-	for _, d := range p.request.Devices {
-		// A class that may no longer be ordered has no limit to keep to.
-		all, _ := quota.LimitsOn(v, d.Key.Namespace, d.Class)
-		guaranteed, _ := quota.LimitsOn(v.WithoutBorrowers(), d.Key.Namespace, d.Class)
-		for i, l := range all {
-			l.Max = max(l.Max, guaranteed[i].Used)
-			limits = append(limits, l)
-		}
+	limits = p.limitsIn(v)
+	for i, guaranteed := range p.limitsIn(v.WithoutBorrowers()) {
+		limits[i].Max = max(limits[i].Max, guaranteed.Used)
+	}
+	return limits
+}
+
+// limitsIn leaves out a class that may no longer be ordered, which has no limit to keep to.
+func (p *preemption) limitsIn(v *state.View) (limits quota.Limits) {
+	r := p.request
+	for _, d := range r.Devices {
+		ofClass, _ := quota.LimitsOn(v, d.Key.Namespace, d.Class)
+		limits = append(limits, ofClass...)
+	}
+	for _, resource := range slices.Sorted(maps.Keys(r.Raw)) {
+		ofName, _ := quota.RawLimitsOn(v, r.Pod.Key.Namespace, resource)
+		limits = append(limits, ofName...)
 	}
 	return limits
 }

@@ -136,5 +136,5 @@ func nominatedEntries(r *placement.Request, n *state.Node) []ledger.Entry {
 			entries = append(entries, ledger.Entry{Kind: ledger.Raw, Name: string(resource), Account: n.Name, Count: more})
 		}
 	}
-	return entries
+	return append(entries, quota.RawEntries(r.Pod.Key.Namespace, r.Raw)...)
 }

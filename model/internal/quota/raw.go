@@ -1,6 +1,7 @@
 package quota
 
 import (
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -10,17 +11,40 @@ import (
 	"github.com/gpuberth/gpuberth/model/internal/state"
 )
 
-// CheckRawUse judges units that a pod asks for by resource name. Under a budget they are an order of each class
-// that has the name, since the pod may land on a node of any. With no budget on the path, nothing limits them.
-func CheckRawUse(v *state.View, namespace string, resource corev1.ResourceName, count int64) *refusal.Refusal {
+// CheckRawUse judges the units that a pod asks for by resource name, beside the orders of its request.
+func CheckRawUse(v *state.View, r Request, raw map[corev1.ResourceName]int64) *refusal.Refusal {
+	if len(raw) == 0 {
+		return nil
+	}
+	v = r.suppose(v)
+	for _, o := range r.Orders {
+		v = v.Suppose(ledger.Entry{Kind: ledger.GuaranteedQuota, Name: o.Class, Account: r.Namespace, Count: o.Count})
+	}
+	for _, resource := range slices.Sorted(maps.Keys(raw)) {
+		limits, no := RawLimitsOn(v, r.Namespace, resource)
+		if no != nil {
+			return no
+		}
+		if no := limits.check(raw[resource], string(resource)); no != nil {
+			no.Message += r.notCounted(v, no.Namespace)
+			return no
+		}
+		v = v.Suppose(RawEntries(r.Namespace, map[corev1.ResourceName]int64{resource: raw[resource]})...)
+	}
+	return nil
+}
+
+// RawLimitsOn is LimitsOn for a resource name. Under a budget those are the limits of each class that has the name,
+// since the pod may land on a node of any. With no budget on the path there are none.
+func RawLimitsOn(v *state.View, namespace string, resource corev1.ResourceName) (Limits, *refusal.Refusal) {
 	path, no := soundPath(v, namespace)
 	if no != nil || !slices.ContainsFunc(path, func(at string) bool { return len(v.Tenants.Budgets[at]) > 0 }) {
-		return no
+		return nil, no
 	}
 	var limits Limits
 	for _, c := range v.Classes.On(resource) {
 		if no := checkGrant(v, path, c); no != nil {
-			return no.Of(c.Name, count)
+			return nil, no
 		}
 		for _, at := range path {
 			usage := v.Ledger.Usage(at)
@@ -31,13 +55,15 @@ func CheckRawUse(v *state.View, namespace string, resource corev1.ResourceName, 
 			}
 		}
 	}
-	return limits.check(count, string(resource))
+	return limits, nil
 }
 
-// RawOrder returns the entries that some units of a resource name would add to a namespace.
-func RawOrder(namespace string, resource corev1.ResourceName, count int64) []ledger.Entry {
-	return []ledger.Entry{
-		{Kind: ledger.RawQuota, Name: string(resource), Account: namespace, Count: count},
-		{Kind: ledger.RawNameQuota, Name: string(resource), Account: namespace, Count: count},
+// RawEntries returns what some units of resource names would add to a namespace.
+func RawEntries(namespace string, raw map[corev1.ResourceName]int64) (entries []ledger.Entry) {
+	for resource, count := range raw {
+		entries = append(entries,
+			ledger.Entry{Kind: ledger.RawQuota, Name: string(resource), Account: namespace, Count: count},
+			ledger.Entry{Kind: ledger.RawNameQuota, Name: string(resource), Account: namespace, Count: count})
 	}
+	return entries
 }

@@ -9,7 +9,6 @@ import (
 
 	"github.com/gpuberth/gpuberth/internal/kubevirt"
 	"github.com/gpuberth/gpuberth/internal/message"
-	"github.com/gpuberth/gpuberth/model/internal/ledger"
 	"github.com/gpuberth/gpuberth/model/internal/lists"
 	"github.com/gpuberth/gpuberth/model/internal/placement"
 	"github.com/gpuberth/gpuberth/model/internal/quota"
@@ -104,16 +103,13 @@ func checkStart(v *state.View, r *placement.Request) *refusal.Blocked {
 	if blocked := quota.CheckFirstBind(v, orders); blocked != nil {
 		return blocked
 	}
-	soFar := v
-	if len(r.Raw) > 0 {
-		soFar = v.Suppose(state.QuotaEntries(ledger.GuaranteedQuota, pending)...)
-	}
 	for _, resource := range slices.Sorted(maps.Keys(r.Raw)) {
-		no := cmp.Or(v.Classes.CheckRawName(resource), quota.CheckRawUse(soFar, namespace, resource, r.Raw[resource]))
-		if no != nil {
+		if no := v.Classes.CheckRawName(resource); no != nil {
 			return quota.Block(v, namespace, no)
 		}
-		soFar = soFar.Suppose(quota.RawOrder(namespace, resource, r.Raw[resource])...)
+	}
+	if no := quota.CheckRawUse(v, orders, r.Raw); no != nil {
+		return quota.Block(v, namespace, no)
 	}
 	return nil
 }

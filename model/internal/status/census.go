@@ -79,7 +79,7 @@ func Count(v *state.View) Census {
 func countClass(v *state.View, c *state.Class) ClassCensus {
 	have := c.Pool.Capacity()
 	census := ClassCensus{
-		Allocatable: have.Size + have.PreemptibleOnly, Free: have.Free, Earmarked: have.SetAside, Ready: notReady(v, c) == nil,
+		Allocatable: have.Size + have.PreemptibleOnly, Free: have.Free, Earmarked: have.Kept + have.SetAside, Ready: notReady(v, c) == nil,
 	}
 	for _, n := range v.Nodes {
 		if v.Units(n, c.Resource).Lendable > 0 && slices.Contains(n.Serves, c) {
