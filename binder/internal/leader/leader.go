@@ -46,7 +46,7 @@ func (l *Leader) Start(ctx context.Context) error {
 	// By default an object that has had 25 events gets one in five minutes, and similar ones are merged.
 	events := record.NewBroadcaster(record.WithContext(ctx), record.WithCorrelatorOptions(record.CorrelatorOptions{QPS: 0.1, MaxEvents: 100}))
 	defer events.Shutdown()
-	events.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: core.Events("")})
+	events.StartRecordingToSink(retryingSink{&typedcorev1.EventSinkImpl{Interface: core.Events("")}})
 	recorder := events.NewRecorder(l.Client.Scheme(), corev1.EventSource{Component: l.Config.UserAgent})
 
 	if l.fence(ctx) != nil || l.Feed.Relist(ctx) != nil {
