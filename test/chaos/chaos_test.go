@@ -133,6 +133,10 @@ func awaitRest(ctx context.Context, r *rig.Test, watcher *invariant.Watcher) err
 // judge reads the history from etcd. A restart of the API server empties its
 // cache, so no watch that ran at the time would have seen every version.
 func judge(t *testing.T, r *rig.Test, watcher *invariant.Watcher) {
+	// A watch has caught up once it has shown what is stored, so each kind that was emptied needs a last object.
+	last := rig.VM("tenant-quiet", "last", rig.Class("h100", 1))
+	r.Create(rig.Budget("tenant-quiet", v1alpha1.GPUBudgetSpec{}), last)
+	r.Running(last)
 	assert.Empty(t, r.Crashes())
 	r.StopPrograms()
 	r.Must(r.RestartAPIServer(t.Context(), "--watch-cache=false"))
