@@ -119,6 +119,7 @@ gpu-2  Cordoned
     the node is Cordoned
 
 gpu-3
+  NVML is closed while 0000:41:00.0 is cordoned, so the faults of 0000:c1:00.0 are not being followed; uncordon that card when its repair is done, or take it off the driver nvidia
   l40s-24q  [ ][ ][C][C]  2 free, 2 cordoned
     [C] 0000:41:00.4  cordoned
     [C] 0000:41:00.5  cordoned
