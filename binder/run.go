@@ -24,6 +24,7 @@ import (
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/utils/ptr"
 	virtv1 "kubevirt.io/api/core/v1"
+	instancetypev1 "kubevirt.io/api/instancetype/v1beta1"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
@@ -114,7 +115,8 @@ func newLease(config *rest.Config, options *Options) (*leader.Lease, error) {
 
 func newManager(config *rest.Config, options *Options, serving *certificate.Serving, lease *leader.Lease) (manager.Manager, error) {
 	scheme := runtime.NewScheme()
-	kinds := runtime.NewSchemeBuilder(corev1.AddToScheme, storagev1.AddToScheme, admissionv1.AddToScheme, virtv1.AddToScheme, v1alpha1.AddToScheme)
+	kinds := runtime.NewSchemeBuilder(corev1.AddToScheme, storagev1.AddToScheme, admissionv1.AddToScheme, virtv1.AddToScheme,
+		instancetypev1.AddToScheme, v1alpha1.AddToScheme)
 	if err := kinds.AddToScheme(scheme); err != nil {
 		return nil, fmt.Errorf("registering kinds: %w", err)
 	}

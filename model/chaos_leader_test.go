@@ -21,6 +21,8 @@ type leading struct {
 	late []*model.Action
 	// unfenced is what a new leader has listed and has yet to touch.
 	unfenced []model.Object
+	// untouched is what it has had to leave.
+	untouched []model.Object
 	troubles
 }
 
@@ -30,12 +32,12 @@ type version struct {
 }
 
 // troubles counts what has happened to the leader.
-type troubles struct{ landed, conflicted, failed, timedOut, landedLate, crashes int }
+type troubles struct{ landed, conflicted, failed, timedOut, landedLate, refused, crashes int }
 
 func (t *troubles) add(more troubles) {
 	*t = troubles{
 		t.landed + more.landed, t.conflicted + more.conflicted, t.failed + more.failed,
-		t.timedOut + more.timedOut, t.landedLate + more.landedLate, t.crashes + more.crashes,
+		t.timedOut + more.timedOut, t.landedLate + more.landedLate, t.refused + more.refused, t.crashes + more.crashes,
 	}
 }
 
@@ -123,6 +125,14 @@ func (c *chaos) landLate() {
 }
 
 func (c *chaos) land(action *model.Action) bool {
+	if c.refusing.refuses(action.Verb, action.Object()) {
+		c.refused++
+		if slices.Contains(c.writes, action) && !c.bug.keepsBookings {
+			c.trace("is refused", action.Verb, action.Object().GetName())
+			c.leader.Refused(action, c.now)
+		}
+		return false
+	}
 	if action = c.bug.sent(c, action); action == nil {
 		return false
 	}
@@ -142,7 +152,7 @@ func (c *chaos) crash() {
 	c.trace("the leader crashes")
 	c.crashes++
 	c.late = append(c.late, slices.DeleteFunc(c.writes, func(*model.Action) bool { return c.oneIn(3) })...)
-	c.leader, c.writes = nil, nil
+	c.leader, c.writes, c.untouched = nil, nil, nil
 	if !c.bug.unfenced {
 		c.unfenced = model.Undecided(listed[v1alpha1.GPUDevice](c), listed[corev1.Pod](c))
 	}
@@ -173,7 +183,11 @@ func (c *chaos) freeze() {
 // takeOver does one step of what the binder does before it leads: it touches what it listed, and then catches up.
 func (c *chaos) takeOver() {
 	for len(c.unfenced) > 0 {
-		c.touch(c.unfenced[0])
+		if obj := c.unfenced[0]; c.refusing.refuses(model.Update, obj) {
+			c.untouched = append(c.untouched, obj)
+		} else {
+			c.touch(obj)
+		}
 		if c.unfenced = c.unfenced[1:]; c.oneIn(3) {
 			return
 		}
@@ -182,10 +196,13 @@ func (c *chaos) takeOver() {
 	c.leader, c.unseen = model.New(c.options), map[string][]version{}
 	if c.bug.misread == nil && c.oneIn(2) {
 		c.leader, c.Snapshot = c.Snapshot, c.rebuilt() // It has been following all along.
-		return
+	} else {
+		for _, obj := range store.List[model.Object](c.store) {
+			c.leader.Set(c.bug.shown(obj))
+		}
 	}
-	for _, obj := range store.List[model.Object](c.store) {
-		c.leader.Set(c.bug.shown(obj))
+	for _, obj := range c.untouched {
+		c.leader.Unfenced(obj)
 	}
 }
 
@@ -204,6 +221,9 @@ func (c *chaos) round() bool {
 	busy := c.plan()
 	for _, i := range c.random.Perm(len(c.writes)) {
 		c.land(c.writes[i])
+	}
+	if c.bug.keepsBookings {
+		return slices.ContainsFunc(c.writes, func(a *model.Action) bool { return !c.refusing.refuses(a.Verb, a.Object()) })
 	}
 	return busy
 }

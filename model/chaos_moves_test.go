@@ -19,6 +19,8 @@ import (
 const (
 	chaosBudget   = 7
 	chaosNodeSize = 4
+	// chaosCPUModel is a label that only n1 has at first.
+	chaosCPUModel = virtv1.CPUModelLabel + "Icelake"
 )
 
 var (
@@ -43,14 +45,13 @@ func (c *chaos) populate() {
 	for _, name := range c.nodes {
 		c.node(name, chaosNodeSize, offering(l40s, 2))
 	}
+	c.editNode("n1", labelled(chaosCPUModel, "true"))
+	if c.oneIn(4) {
+		c.quota(acme, "requests."+rawName, 5)
+	}
 	for i, vm := range chaosVMs {
 		c.vm(vm, append(slices.Clone(chaosTerms[i%len(chaosTerms)]), h100s(pick(c, []int{1, 1, 2})))...)
 	}
-}
-
-func (c *chaos) getVM(vm string) *virtv1.VirtualMachine {
-	namespace, name := split(vm)
-	return store.Get[*virtv1.VirtualMachine](c.store, namespace, name)
 }
 
 // sharedObjects returns the objects that both tenants and the leader write.
@@ -90,6 +91,9 @@ func (c *chaos) operator() {
 		if b.Spec = total(pick(c, []int32{4, chaosBudget, 10})); c.oneIn(4) {
 			b.Spec.Memory = new(resource.MustParse("400Gi"))
 		}
+		if c.oneIn(4) {
+			b.Spec.Grants = nil
+		}
 	})
 }
 
@@ -105,10 +109,19 @@ func (c *chaos) user() {
 		})
 	case "start":
 		if v := c.newVMI(vm); running == nil && c.AdmitVMI(v) == nil {
+			c.switchVM(vm, virtv1.RunStrategyHalted, virtv1.RunStrategyAlways)
 			c.store.Put(v)
-			c.launch(vm, cpus(pick(c, []int{1, 1, 40})))
+			c.launch(vm, cpus(pick(c, []int{1, 1, 20, 40})), func(p *corev1.Pod) {
+				// Only the launcher shows it, as with KubeVirt's default model.
+				if vm == "b" || vm == "other/f" {
+					p.Spec.NodeSelector = map[string]string{chaosCPUModel: "true"}
+				}
+			})
 		}
 	case "stop":
+		if !c.oneIn(3) { // Otherwise it is a restart.
+			c.switchVM(vm, virtv1.RunStrategyAlways, virtv1.RunStrategyHalted)
+		}
 		if running != nil {
 			c.store.Remove(running)
 		}
@@ -175,6 +188,9 @@ func (c *chaos) reapVM(vm string) {
 			c.store.Remove(p)
 		}
 	}
+	if running != nil && len(c.pods(vm)) == 0 {
+		c.store.Remove(running) // The binder has deleted its pod.
+	}
 }
 
 func (c *chaos) fault() {
@@ -191,7 +207,7 @@ func (c *chaos) fault() {
 		c.editNode(name, pick(c, []func(*corev1.Node){
 			c.ready(corev1.ConditionTrue), c.ready(corev1.ConditionUnknown), cordoned(!n.Spec.Unschedulable),
 			offering(rawName, 2), offering(rawName, chaosNodeSize), labelled("gpu", "none"), labelled("gpu", "h100"),
-			toggleTaint,
+			toggleTaint, labelled(virtv1.NodeSchedulable, "false"), labelled(virtv1.NodeSchedulable, "true"),
 		}))
 	}
 }

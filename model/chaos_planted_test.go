@@ -22,6 +22,8 @@ type bug struct {
 	// miswrite alters a copy of a write, and reports whether it is still made.
 	miswrite       func(*chaos, *model.Action) bool
 	unfenced, mute bool
+	// keepsBookings has the leader go on counting on writes that are refused.
+	keepsBookings bool
 }
 
 func (b bug) shown(obj model.Object) model.Object {
@@ -137,7 +139,28 @@ func TestCheckerCatchesPlantedBugs(t *testing.T) {
 			_, evicts := action.Before.(*virtv1.VirtualMachineInstance)
 			return !evicts
 		}}, "that are held and not lent to it"},
-		"events are lost": {bug{mute: true}, "waits silently"},
+		"grants are ignored":            {misreadingBudgets(func(b *v1alpha1.GPUBudget) { b.Spec.Grants = []string{"*"} }), "a grant was missing"},
+		"raw quotas are ignored":        {misreading(func(q *corev1.ResourceQuota) { q.Spec.Hard = nil }), "a raw quota was exceeded"},
+		"every node has virt-handler":   {misreading(labelled(virtv1.NodeSchedulable, "true")), "which has no virt-handler"},
+		"every node has each CPU model": {misreading(labelled(chaosCPUModel, "true")), "which its VM does not select"},
+		"holds keep no CPU": {misreading(func(d *v1alpha1.GPUDevice) {
+			if d.Status.Needs != nil {
+				d.Status.Needs.Requests = nil
+			}
+		}), "a hold's room was taken"},
+		"no VM restarts": {misreading(func(m *virtv1.VirtualMachine) { m.Spec.RunStrategy = new(virtv1.RunStrategyHalted) }), "a restart lost its GPUs"},
+		"no VM holds":    {misreading(func(m *virtv1.VirtualMachine) { delete(m.Spec.Template.ObjectMeta.Annotations, naming.HoldAnnotation) }), "has a record that would not restore it"},
+		"records are ignored": {misreading(func(d *v1alpha1.GPUDevice) {
+			if d.Status.BoundAt == nil {
+				delete(d.Annotations, naming.RecordAnnotation)
+			}
+		}), "a restore was overtaken"},
+		"borrowers stay beyond a budget": {bug{miswrite: func(_ *chaos, action *model.Action) bool {
+			_, evicts := action.Before.(*virtv1.VirtualMachineInstance)
+			return !evicts
+		}}, "is left beyond the budget"},
+		"refused writes keep their bookings": {bug{keepsBookings: true}, "while another's writes are refused"},
+		"events are lost":                    {bug{mute: true}, "waits silently"},
 		"conditions are lost": {miswritingDevices(func(_ model.Verb, d *v1alpha1.GPUDevice) bool {
 			d.Status.Conditions = []metav1.Condition{}
 			return true

@@ -34,18 +34,20 @@ const stepsPerSeed = 500
 type chaos struct {
 	*world
 	leading
-	t       *testing.T
-	random  *rand.Rand
-	checker *promises.Checker
-	nodes   []string
-	healthy bool // no node fails
-	bug     bug
+	t        *testing.T
+	seed     uint64
+	random   *rand.Rand
+	refusing refusing
+	checker  *promises.Checker
+	nodes    []string
+	healthy  bool // no node fails
+	bug      bug
 	// faults are those that only the simulation can see.
 	faults []string
 }
 
 func newChaos(t *testing.T, seed uint64, planted bug) *chaos {
-	c := &chaos{t: t, random: rand.New(rand.NewPCG(seed, 0)), checker: promises.New(testOptions().TenantPrefix), healthy: seed%2 == 0, bug: planted}
+	c := &chaos{t: t, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), checker: promises.New(testOptions().TenantPrefix), healthy: seed%2 == 0, bug: planted}
 	c.world = &world{TestingT: t, options: testOptions(), Snapshot: model.New(testOptions()), now: epoch}
 	c.leader, c.unseen = model.New(testOptions()), map[string][]version{}
 	c.store = store.New(func(obj model.Object, exists bool) {
@@ -80,6 +82,7 @@ func (c *chaos) simulate() []string {
 	c.quiesce()
 	moves := slices.Concat(
 		slices.Repeat([]func(){c.user, c.user, c.user, c.see, c.see, c.send, c.send, func() { c.round() }}, 4),
+		[]func(){c.failCard, c.followCards, c.refuse, c.restore},
 		[]func(){c.fault, c.fault, c.operator, c.crash, c.freeze, c.landLate, c.landLate, c.landLate, c.quiesce, c.schedule, func() { c.now = c.now.Add(2 * time.Minute) }},
 	)
 	for step := range stepsPerSeed {
@@ -88,6 +91,7 @@ func (c *chaos) simulate() []string {
 			c.compare("a replica that does not lead", c.Snapshot, c.rebuilt())
 		}
 	}
+	c.judgeOthers()
 	c.rest()
 	c.compareLeader()
 	return slices.Concat(c.checker.Faults(), c.checker.Unfinished(), c.faults)
@@ -98,14 +102,17 @@ func (c *chaos) rest() {
 	for len(c.late) > 0 {
 		c.landLate()
 	}
-	for range 4 {
+	for range 5 {
 		c.quiesce()
 		for _, vm := range chaosVMs {
 			c.reapVM(vm)
 		}
+		c.followCards()
 		c.quiesce()
 		c.now = c.now.Add(6 * time.Minute)
 	}
+	c.quiesce()
+	c.now = c.now.Add(10 * time.Second)
 	c.quiesce()
 }
 

@@ -1,6 +1,7 @@
 package model_test
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -84,4 +85,51 @@ func TestADeviceIsNeverLostByItsOwnersDoing(t *testing.T) {
 	w.node("n2", 8, labelled("zone", "b"))
 	w.settle()
 	assert.Equal(t, "Bound n2", w.devices()["hold"])
+}
+
+// cards stores a GPUNode with a card of the class h100 for each text: "" if it is well, or else a reason and perhaps its pod.
+func (w *world) cards(node string, cards ...string) {
+	inventory := &v1alpha1.GPUNode{ObjectMeta: w.meta("", node)}
+	for _, text := range cards {
+		reason, user, _ := strings.Cut(text, " ")
+		u := v1alpha1.Unit{Class: "h100", Healthy: reason == "", Reason: reason}
+		if namespace, name, used := strings.Cut(user, "/"); used {
+			u.UsedBy = &v1alpha1.PodReference{Namespace: namespace, Pod: name}
+		}
+		inventory.Status.Units = append(inventory.Status.Units, u)
+	}
+	w.store.Put(inventory)
+}
+
+func TestAClaimEndsWhenItsCardIsForgotten(t *testing.T) {
+	w := newWorld(t)
+	w.node("n1", 3)
+	w.cards("n1", "", "", "", "Missing")
+	w.device(acme, "hold", "h100", 4, in(v1alpha1.PhaseLost, "n1"))
+	w.device("other", "order", "h100", 1)
+	w.after(24 * time.Hour)
+	assert.Equal(t, states{"hold": "Lost n1 NoCapacity", "order": "Pending NoCapacity"}, w.devices())
+	w.cards("n1", "", "", "")
+	w.settle()
+	assert.Equal(t, states{"hold": "Lost n1 NoCapacity", "order": "Bound n1"}, w.devices())
+}
+
+func TestACardThatFailsUnderAVMIsThatVMsLossAlone(t *testing.T) {
+	for want, terms := range map[string][]func(*template){"": {h100s(1)}, "Lost n1 NoCapacity": {h100s(1), holding}} {
+		w := newWorld(t)
+		w.node("n1", 4)
+		w.run("a", terms...)
+		w.device("b", "held", "h100", 3)
+		w.device("other", "order", "h100", 1)
+		w.after(time.Second)
+		w.cards("n1", "", "", "", "Cordoned "+acme+"/"+w.pods("a")[0].Name)
+		w.after(time.Hour)
+		assert.Equal(t, "Bound n1", w.devices()["held"])
+
+		// The Node goes on counting the card for some seconds.
+		w.end("a")
+		w.editNode("n1", offering(rawName, 3))
+		w.after(time.Hour)
+		assert.Equal(t, []string{want, "Bound n1", "Pending NoCapacity"}, []string{w.devices()["a-gpu-0"], w.devices()["held"], w.devices()["order"]})
+	}
 }

@@ -253,3 +253,23 @@ func TestATenantEarmarksNoMoreThanItsBudget(t *testing.T) {
 	assert.Len(t, w.earmarks(), 1)
 	assert.Equal(t, oldest, w.getDevice(acme+"-1/order1").Status.Earmark, "the older one stands as it was")
 }
+
+func TestAnEarmarkOutlastsARestartOfItsNodesAgent(t *testing.T) {
+	w := newWorld(t)
+	w.node("n1", 8)
+	w.fill("n1", 1)
+	w.device(acme, "large", "h100", 8)
+	w.after(2 * time.Minute)
+	earmark := w.getDevice("large").Status.Earmark
+	require.NotNil(t, earmark)
+	for range 2 {
+		w.editNode("n1", offering(rawName, 0))
+		w.after(4 * time.Minute)
+		w.editNode("n1", offering(rawName, 8))
+		w.settle()
+		assert.Equal(t, earmark, w.getDevice("large").Status.Earmark)
+	}
+	w.editNode("n1", offering(rawName, 0))
+	w.after(5 * time.Minute)
+	assert.Empty(t, w.earmarks())
+}

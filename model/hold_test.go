@@ -263,7 +263,7 @@ func TestAResizeIsNoShortageForTheNeighbours(t *testing.T) {
 	w.run("vm", h100s(2), holding)
 	w.stop("vm")
 	w.device(acme, "neighbour", "h100", 4)
-	w.settle()
+	w.after(time.Minute)
 	version := w.getDevice("neighbour").ResourceVersion
 	w.editVM("vm", h100s(4))
 	w.begin("vm")

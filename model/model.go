@@ -18,7 +18,7 @@ import (
 )
 
 // Snapshot is what is known of a cluster, and what has been decided but not yet seen stored.
-// Set, Delete, SetGated and Plan need it to themselves. The other methods only read.
+// The methods of Reader, and Outstanding, only read. The others need it to themselves.
 type Snapshot struct {
 	Reader
 	state      *state.State
@@ -61,6 +61,17 @@ func (s *Snapshot) Plan(now time.Time) Plan {
 // Outstanding reports whether the snapshot still counts on an action.
 func (*Snapshot) Outstanding(a *Action) bool {
 	return write.Outstanding(a)
+}
+
+// Refused gives up an action that the API server keeps refusing, and whatever was booked for it. It is planned again after a pause.
+func (s *Snapshot) Refused(a *Action, now time.Time) {
+	s.controller.Refused(a, now)
+}
+
+// Unfenced records that a new leader could not change one of the Undecided objects, as it listed it.
+// If a former leader's write to that version lands after all, it is undone.
+func (s *Snapshot) Unfenced(obj Object) {
+	s.controller.Unfenced(obj)
 }
 
 // Undecided returns the objects that a new leader must change before it decides, so that a former leader's late

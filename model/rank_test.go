@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 )
@@ -28,7 +29,8 @@ func TestAClassSaysHowItsNodesScore(t *testing.T) {
 			w := newWorld(t)
 			w.editClass("h100", func(spec *v1alpha1.GPUClassSpec) { spec.Scoring = c.scoring })
 			for node, held := range map[string]int{"empty": 0, "busy": 0, "half": 3, "full": 7} {
-				if w.node(node, 8); held > 0 {
+				w.node(node, 8, func(n *corev1.Node) { delete(n.Status.Allocatable, "memory") })
+				if held > 0 {
 					w.device("other", node, "h100", held, in(v1alpha1.PhaseBound, node))
 				}
 			}

@@ -244,7 +244,7 @@ func TestALostDeviceMayAlwaysReturnToItsOwnNode(t *testing.T) {
 	assert.Equal(t, states{"vm-gpu-0": "Lost n1 NoCapacity"}, w.devices())
 	w.editNode("n1", w.ready(corev1.ConditionTrue))
 	w.settle()
-	assert.Equal(t, states{"vm-gpu-0": "Bound n1"}, w.devices())
+	assert.Equal(t, states{"vm-gpu-0": "Bound n1 NoFit"}, w.devices())
 }
 
 func TestAVMShrinksOntoWhatItsNodeHasLeft(t *testing.T) {

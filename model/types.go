@@ -37,6 +37,8 @@ type (
 	Holding = status.Holding
 	// ClassCensus counts a class's units.
 	ClassCensus = status.ClassCensus
+	// Unwritable names an object whose writes are refused.
+	Unwritable = status.Unwritable
 	// Waiting is how many wait for one reason.
 	Waiting = status.Waiting
 )
@@ -78,6 +80,9 @@ const (
 	RawQuota        = refusal.RawQuota
 	Reclaimed       = refusal.Reclaimed
 	Reclaiming      = refusal.Reclaiming
+	Restoring       = refusal.Restoring
 	TooManyOrders   = refusal.TooManyOrders
+	VMNotFound      = refusal.VMNotFound
+	WriteFailed     = refusal.WriteFailed
 	WindowClosed    = refusal.WindowClosed
 )

@@ -120,10 +120,10 @@ func units(n int) resource.Quantity {
 // node has been Ready for an hour, with 64 CPUs and that many H100s.
 func (w *world) node(name string, gpus int, changes ...func(*corev1.Node)) {
 	n := &corev1.Node{ObjectMeta: w.meta("", name), Status: corev1.NodeStatus{
-		Allocatable: corev1.ResourceList{"cpu": units(64), "pods": units(110), rawName: units(gpus)},
+		Allocatable: corev1.ResourceList{"cpu": units(64), "memory": resource.MustParse("1Ti"), "pods": units(110), rawName: units(gpus)},
 		Conditions:  []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue, LastTransitionTime: metav1.NewTime(epoch.Add(-time.Hour))}},
 	}}
-	n.Labels = map[string]string{"gpu": "h100", corev1.LabelHostname: name}
+	n.Labels = map[string]string{"gpu": "h100", corev1.LabelHostname: name, virtv1.NodeSchedulable: "true"}
 	apply(n, changes)
 	w.store.Put(n)
 }
@@ -244,7 +244,7 @@ func split(vm string) (namespace, name string) {
 
 // vm defines a stopped VM.
 func (w *world) vm(vm string, changes ...func(*template)) {
-	m := &virtv1.VirtualMachine{ObjectMeta: w.meta(split(vm)), Spec: virtv1.VirtualMachineSpec{RunStrategy: ptr.To(virtv1.RunStrategyAlways), Template: &template{}}}
+	m := &virtv1.VirtualMachine{ObjectMeta: w.meta(split(vm)), Spec: virtv1.VirtualMachineSpec{RunStrategy: ptr.To(virtv1.RunStrategyHalted), Template: &template{}}}
 	apply(m.Spec.Template, changes)
 	w.store.Put(m)
 }
@@ -252,6 +252,18 @@ func (w *world) vm(vm string, changes ...func(*template)) {
 func (w *world) editVM(vm string, change func(*template)) {
 	namespace, name := split(vm)
 	edit(w, namespace, name, func(m *virtv1.VirtualMachine) { change(m.Spec.Template) })
+}
+
+func (w *world) getVM(vm string) *virtv1.VirtualMachine {
+	namespace, name := split(vm)
+	return store.Get[*virtv1.VirtualMachine](w.store, namespace, name)
+}
+
+// switchVM gives a VM one run strategy, if it exists and has another.
+func (w *world) switchVM(vm string, from, to virtv1.VirtualMachineRunStrategy) {
+	if m := w.getVM(vm); m != nil && *m.Spec.RunStrategy == from {
+		edit(w, m.Namespace, m.Name, func(m *virtv1.VirtualMachine) { m.Spec.RunStrategy = &to })
+	}
 }
 
 func controller(kind string, owner model.Object) []metav1.OwnerReference {
@@ -294,6 +306,7 @@ func (w *world) launch(vm string, changes ...func(*corev1.Pod)) {
 
 // begin creates a VM's VMI and launcher, and plans nothing.
 func (w *world) begin(vm string, changes ...func(*corev1.Pod)) {
+	w.switchVM(vm, virtv1.RunStrategyHalted, virtv1.RunStrategyAlways)
 	v := w.newVMI(vm)
 	require.Nil(w, w.AdmitVMI(v))
 	w.store.Put(v)
@@ -330,6 +343,12 @@ func (w *world) removePods(vm string) {
 }
 
 func (w *world) stop(vm string) {
+	w.switchVM(vm, virtv1.RunStrategyAlways, virtv1.RunStrategyHalted)
+	w.end(vm)
+}
+
+// end takes a VM's VMI away, and leaves its run strategy as it is.
+func (w *world) end(vm string) {
 	w.removePods(vm)
 	w.store.Remove(w.vmi(vm))
 	w.settle()

@@ -62,6 +62,8 @@ const (
 	PermittedAnnotation = Group + "/permitted-host-devices"
 	// MovingAnnotation is on a device from just before it moves to another node until it has.
 	MovingAnnotation = Group + "/moving"
+	// RecordAnnotation on a hold has, as JSON, what must outlast a restore from a backup, which drops the status and the owner.
+	RecordAnnotation = Group + "/record"
 	// EvictedAnnotation marks, as "true", an event that tells of an eviction.
 	EvictedAnnotation = Group + "/evicted"
 	// LeaderAnnotation is written by a new leader to make its predecessor's late writes fail.

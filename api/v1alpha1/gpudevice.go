@@ -1,6 +1,7 @@
 package v1alpha1
 
 import (
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
@@ -27,7 +28,7 @@ const (
 	ConditionPermitted = "Permitted"
 	// ConditionMixedCards is on a class while it has Grace cards and others, which KubeVirt cannot tell apart.
 	ConditionMixedCards = "MixedCards"
-	// ConditionStartable is on a device that is not Pending, as False, while a VM that needs it waits.
+	// ConditionStartable is on a device that is not Pending, as False, while a VM that needs it waits or would have to.
 	ConditionStartable = "Startable"
 	// ConditionNodeAvailable is on a device, as False, while its node is cordoned, not ready or short of units.
 	ConditionNodeAvailable = "NodeAvailable"
@@ -113,6 +114,14 @@ type GPUDeviceStatus struct {
 	// +optional
 	Borrowed bool `json:"borrowed,omitempty"`
 
+	// KeptUntil is set while a VM that holds nothing is between two VMIs. The device goes then, unless the next has taken it.
+	// +optional
+	KeptUntil *metav1.Time `json:"keptUntil,omitempty"`
+
+	// Needs is what the last launcher that had the device needed of its node.
+	// +optional
+	Needs *Needs `json:"needs,omitempty"`
+
 	// Earmark is the node whose units are kept for this device, as they come free, while it waits.
 	// +optional
 	Earmark *Earmark `json:"earmark,omitempty"`
@@ -131,6 +140,37 @@ type GPUDeviceStatus struct {
 	// +listMapKey=type
 	// +optional
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// Needs is what a VM needs of a node, beside its GPUs. A device that is no hold has only the requests.
+type Needs struct {
+	// VM is the VirtualMachine whose launcher that was, if it had one.
+	// +optional
+	VM string `json:"vm,omitempty"`
+	// Revision is a hash of that VM's spec. Once the VM has been edited, its needs are estimated instead.
+	// +optional
+	Revision string `json:"revision,omitempty"`
+	// NodeSelector is the launcher's.
+	// +optional
+	NodeSelector map[string]string `json:"nodeSelector,omitempty"`
+	// NodeAffinity is the launcher's required node affinity.
+	// +kubebuilder:validation:Schemaless
+	// +kubebuilder:validation:Type=object
+	// +kubebuilder:pruning:PreserveUnknownFields
+	// +optional
+	NodeAffinity *corev1.NodeSelector `json:"nodeAffinity,omitempty"`
+	// Tolerations are the launcher's.
+	// +kubebuilder:validation:Schemaless
+	// +kubebuilder:pruning:PreserveUnknownFields
+	// +optional
+	Tolerations []corev1.Toleration `json:"tolerations,omitempty"`
+	// VolumeClaims are the names of the claims that it mounted.
+	// +listType=atomic
+	// +optional
+	VolumeClaims []string `json:"volumeClaims,omitempty"`
+	// Requests are those of the whole pod: CPU in thousandths, and the rest in bytes or whole.
+	// +optional
+	Requests map[corev1.ResourceName]int64 `json:"requests,omitempty"`
 }
 
 // Earmark keeps a node's free units of one class for one order.

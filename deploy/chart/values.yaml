@@ -43,6 +43,8 @@ binder:
   lossGrace: 5m
   # How long a starting VM waits for such a node before its devices move.
   startGrace: 1m
+  # How long a VM that KubeVirt is about to start again keeps its GPUs without a hold. 0s keeps none.
+  restartGrace: 6m
   # How long kube-scheduler may refuse a pinned pod before the binder steps in.
   scheduleGrace: 1m
   # The longest that a preemptible VM may take to shut down.

@@ -6,6 +6,9 @@ import virtv1 "kubevirt.io/api/core/v1"
 // last gate, and never narrows where the pod can go.
 const QuotaGate = "ApplicationAwareQuotaGate"
 
+// SchedulingClassAnnotation names rules that Cozystack's scheduler adds to a pod's own.
+const SchedulingClassAnnotation = "scheduler.cozystack.io/scheduling-class"
+
 // HyperConvergedOf returns the name of the HyperConverged object, in the same namespace, that owns a KubeVirt
 // object, or "". Its operator, HCO, undoes every other writer's change to the KubeVirt object's spec.
 func HyperConvergedOf(obj *virtv1.KubeVirt) string {

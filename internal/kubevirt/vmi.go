@@ -19,15 +19,3 @@ func VMOf(vmi *virtv1.VirtualMachineInstance) types.UID {
 	}
 	return ""
 }
-
-// DiskClaims returns the names of the volume claims that a VMI's disks are on.
-func DiskClaims(spec *virtv1.VirtualMachineInstanceSpec) (names []string) {
-	for _, volume := range spec.Volumes {
-		if volume.PersistentVolumeClaim != nil {
-			names = append(names, volume.PersistentVolumeClaim.ClaimName)
-		} else if volume.DataVolume != nil {
-			names = append(names, volume.DataVolume.Name)
-		}
-	}
-	return names
-}

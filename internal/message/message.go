@@ -22,6 +22,9 @@ func SplitAdvice(text string) (cause, wayOut string) {
 // WriteFailed is the reason of the binder's events about a write that it cannot make.
 const WriteFailed = "WriteFailed"
 
+// HoldEnded is the reason of the binder's event about a hold that has been deleted.
+const HoldEnded = "HoldEnded"
+
 // EvictionMark returns the annotations of an event that tells of an eviction.
 // The reason cannot always tell: a closed window is also a reason to wait.
 func EvictionMark() map[string]string {

@@ -3,6 +3,8 @@ package plan
 import (
 	"cmp"
 	"fmt"
+	"iter"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -160,7 +162,7 @@ func (p *planner) presumes(label string) bool {
 	return kubevirt.OwnsLabel(label) && !p.platform.known.Has(label)
 }
 
-// completeForStarts keeps what files leave unsaid about nodes and volumes out of the way of the pods at the gate.
+// completeForStarts keeps what files leave unsaid about nodes and volumes out of the way of the pods at the gate, and of holds.
 func (p *planner) completeForStarts() {
 	presumed, requested := map[string]string{}, sets.New(corev1.ResourcePods)
 	presume := func(selector map[string]string) {
@@ -170,20 +172,34 @@ func (p *planner) completeForStarts() {
 			}
 		}
 	}
-	for _, machine := range list[*vm](p.Input) {
-		if template := machine.Spec.Template; template != nil {
-			presume(template.Spec.NodeSelector) // Its idle holds go only where it could start.
+	request := func(names iter.Seq[corev1.ResourceName]) {
+		for name := range names {
+			if !strings.Contains(string(name), "/") || kubevirt.OwnsResource(name) {
+				requested.Insert(name)
+			}
+		}
+	}
+	// Idle holds go only where their VMs could start.
+	presume(map[string]string{virtv1.NodeSchedulable: "true"})
+	if slices.ContainsFunc(list[*corev1.Node](p.Input), func(node *corev1.Node) bool { return p.handWritten(node) }) {
+		for _, machine := range list[*vm](p.Input) {
+			instance, _ := kubevirt.VMIOf(machine, p.lookUp) // With an error it is the best guess.
+			pod := p.platform.installation.Launcher(instance, "")
+			presume(pod.Spec.NodeSelector)
+			request(maps.Keys(requestsOf(pod)))
+		}
+	}
+	for _, device := range list[*v1alpha1.GPUDevice](p.Input) {
+		if needs := device.Status.Needs; needs != nil {
+			presume(needs.NodeSelector)
+			request(maps.Keys(needs.Requests))
 		}
 	}
 	gated := p.gatedPods()
 	for _, pod := range gated {
 		p.skipUnplacedClaims(pod)
 		presume(pod.Spec.NodeSelector)
-		for name := range requestsOf(pod) {
-			if !strings.Contains(string(name), "/") || kubevirt.OwnsResource(name) {
-				requested.Insert(name)
-			}
-		}
+		request(maps.Keys(requestsOf(pod)))
 	}
 	for _, pod := range gated {
 		overlook(pod, presumed)

@@ -3,7 +3,6 @@ package plan
 import (
 	"cmp"
 	"maps"
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -64,8 +63,7 @@ func (k platform) launcher(instance *vmi) *corev1.Pod {
 		return common && !own && !k.known.Has(label)
 	})
 	maps.DeleteFunc(pod.Spec.Containers[0].Resources.Requests, func(name corev1.ResourceName, _ resource.Quantity) bool {
-		common := []corev1.ResourceName{corev1.ResourceEphemeralStorage, "devices.kubevirt.io/kvm", "devices.kubevirt.io/tun", "devices.kubevirt.io/vhost-net"}
-		return slices.Contains(common, name) && !k.known.Has(string(name))
+		return kubevirt.AsksAlways(name) && !k.known.Has(string(name))
 	})
 	return pod
 }

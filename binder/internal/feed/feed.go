@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	virtv1 "kubevirt.io/api/core/v1"
+	instancetypev1 "kubevirt.io/api/instancetype/v1beta1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
@@ -19,8 +20,8 @@ import (
 
 // Feed is a watch on every kind that the model reads.
 type Feed struct {
-	// waves are listed one after the other. Classes and namespaces come first, as
-	// each is costly to add late. Devices come before all that they refer to, so
+	// waves are listed one after the other. Those that are costly to add late
+	// come first. Devices come before all that they refer to, so
 	// that a VMI or a node which a device names and the snapshot lacks has really gone.
 	waves  [][]*watcher
 	synced chan struct{}
@@ -32,6 +33,10 @@ func New(c client.WithWatch, into *state.State) *Feed {
 	watch := func(obj client.Object, list client.ObjectList) *watcher {
 		return &watcher{client: c, state: into, obj: obj, list: list, names: map[client.ObjectKey]uint32{}}
 	}
+	optional := func(w *watcher) *watcher {
+		w.optional = true
+		return w
+	}
 	pods := watch(&corev1.Pod{}, &corev1.PodList{})
 	pods.fieldSelector = "status.phase!=Succeeded" // A failed pod may say that kubelet could not align it.
 	return &Feed{
@@ -40,6 +45,9 @@ func New(c client.WithWatch, into *state.State) *Feed {
 		waves: [][]*watcher{{
 			watch(&v1alpha1.GPUClass{}, &v1alpha1.GPUClassList{}),
 			watch(&corev1.Namespace{}, &corev1.NamespaceList{}),
+			watch(&virtv1.KubeVirt{}, &virtv1.KubeVirtList{}),
+			optional(watch(&instancetypev1.VirtualMachineInstancetype{}, &instancetypev1.VirtualMachineInstancetypeList{})),
+			optional(watch(&instancetypev1.VirtualMachineClusterInstancetype{}, &instancetypev1.VirtualMachineClusterInstancetypeList{})),
 		}, {
 			watch(&v1alpha1.GPUDevice{}, &v1alpha1.GPUDeviceList{}),
 		}, {
@@ -47,7 +55,6 @@ func New(c client.WithWatch, into *state.State) *Feed {
 			watch(&corev1.Node{}, &corev1.NodeList{}),
 			watch(&virtv1.VirtualMachineInstance{}, &virtv1.VirtualMachineInstanceList{}),
 			watch(&virtv1.VirtualMachine{}, &virtv1.VirtualMachineList{}),
-			watch(&virtv1.KubeVirt{}, &virtv1.KubeVirtList{}),
 			watch(&v1alpha1.GPUBudget{}, &v1alpha1.GPUBudgetList{}),
 			watch(&v1alpha1.GPUWindow{}, &v1alpha1.GPUWindowList{}),
 			watch(&v1alpha1.GPUNode{}, &v1alpha1.GPUNodeList{}),

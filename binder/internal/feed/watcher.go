@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"sync"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -24,6 +25,8 @@ type watcher struct {
 	obj           client.Object
 	list          client.ObjectList
 	fieldSelector string
+	// optional is set for a kind that only improves estimates. If it is not served, or not allowed, there are none.
+	optional bool
 
 	// names has the number of the last list that had each, or after which it came.
 	names      map[client.ObjectKey]uint32
@@ -86,6 +89,9 @@ func (w *watcher) load(ctx context.Context) (runtime.Object, error) {
 	for options := (metav1.ListOptions{Limit: pageSize}); ; {
 		page := fresh(w.list)
 		if err := w.client.List(ctx, page, w.listOptions(options)); err != nil {
+			if w.optional && (meta.IsNoMatchError(err) || apierrors.IsNotFound(err) || apierrors.IsForbidden(err)) {
+				w.markListed()
+			}
 			return nil, err
 		}
 		if err := meta.EachListItemWithAlloc(page, func(item runtime.Object) error { return w.Add(item) }); err != nil {

@@ -49,15 +49,22 @@ func (l *Leader) Start(ctx context.Context) error {
 	events.StartRecordingToSink(retryingSink{&typedcorev1.EventSinkImpl{Interface: core.Events("")}})
 	recorder := events.NewRecorder(l.Client.Scheme(), corev1.EventSource{Component: l.Config.UserAgent})
 
-	if l.fence(ctx) != nil || l.Feed.Relist(ctx) != nil {
+	fence := newFence(l.Client, recorder)
+	if fence.raise(ctx) != nil || l.Feed.Relist(ctx) != nil {
 		return nil // Both fail only when the context has ended.
 	}
+	l.State.Update(func(s *model.Snapshot) {
+		for _, obj := range fence.left {
+			s.Unfenced(obj)
+		}
+	})
 	gates := &gates{client: l.Client, cache: l.Cache, state: l.State, name: l.Webhooks}
 	gates.sync(ctx)
 	writer := newWriter(l.Client, l.State, l.Lease, recorder)
 	var running sync.WaitGroup
 	defer running.Wait()
 	running.Go(func() { gates.run(ctx) })
+	running.Go(func() { fence.finish(ctx) })
 	running.Go(func() { writer.run(ctx) })
 
 	defer metrics.Lead(l.State.Census)()

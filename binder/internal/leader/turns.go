@@ -40,7 +40,7 @@ func laneOf(action *model.Action) (urgency, string) {
 	case *v1alpha1.GPUBudget:
 		return forNobody, "budgets"
 	case *v1alpha1.GPUDevice:
-		if obj.Labels[naming.TemplateLabel] == "" && obj.Status.AttachedTo == nil {
+		if action.Background || obj.Labels[naming.TemplateLabel] == "" && obj.Status.AttachedTo == nil {
 			return forAnOrder, obj.Namespace
 		}
 	}

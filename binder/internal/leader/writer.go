@@ -3,12 +3,11 @@ package leader
 import (
 	"context"
 	"fmt"
-	"reflect"
 	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/tools/record"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/utils/ptr"
@@ -27,10 +26,12 @@ import (
 const (
 	writers      = 16
 	writeTimeout = 15 * time.Second
+	// slowWrite is when a writer leaves a write to finish by itself, and takes the next.
+	slowWrite = 250 * time.Millisecond
 	// recheckAfter is when to repeat a write that the API server has answered, if the watch has shown nothing of it.
 	recheckAfter = 15 * time.Second
-	// quietFailures is how often a write may fail before an event says so.
-	quietFailures = 2
+	// A write is given up at this failure in a row: within a second of refusals, or a minute of the API server being busy.
+	lastRefusal, lastBusy = 5, 14
 )
 
 // writer makes each write until the snapshot has seen its object change. The preconditions make that safe.
@@ -40,6 +41,7 @@ type writer struct {
 	lease    *Lease
 	recorder record.EventRecorder
 	queue    workqueue.TypedRateLimitingInterface[*model.Action]
+	slots    *slots
 }
 
 func newWriter(c client.Client, s *state.State, lease *Lease, recorder record.EventRecorder) *writer {
@@ -47,7 +49,8 @@ func newWriter(c client.Client, s *state.State, lease *Lease, recorder record.Ev
 	const name = "writes"
 	fair := workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[*model.Action]{Name: name, Queue: &turns{}})
 	delaying := workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[*model.Action]{Name: name, Queue: fair})
-	return &writer{c, s, lease, recorder, workqueue.NewTypedRateLimitingQueueWithConfig(backoff, workqueue.TypedRateLimitingQueueConfig[*model.Action]{DelayingQueue: delaying})}
+	queue := workqueue.NewTypedRateLimitingQueueWithConfig(backoff, workqueue.TypedRateLimitingQueueConfig[*model.Action]{DelayingQueue: delaying})
+	return &writer{c, s, lease, recorder, queue, newSlots()}
 }
 
 func (w *writer) run(ctx context.Context) {
@@ -55,14 +58,36 @@ func (w *writer) run(ctx context.Context) {
 	for range writers {
 		running.Go(func() {
 			for action, closed := w.queue.Get(); !closed && ctx.Err() == nil; action, closed = w.queue.Get() {
-				w.try(ctx, action)
-				w.queue.Done(action)
+				w.begin(ctx, action, &running)
 			}
 		})
 	}
 	<-ctx.Done()
 	w.queue.ShutDown()
 	running.Wait()
+}
+
+// begin returns when a write has been tried, has proved slow, or has to wait for others of its namespace.
+func (w *writer) begin(ctx context.Context, action *model.Action, running *sync.WaitGroup) {
+	free := w.slots.take(action)
+	if !free {
+		w.queue.Done(action)
+		return
+	}
+	done := make(chan struct{})
+	running.Go(func() {
+		defer close(done)
+		w.try(ctx, action)
+		w.queue.Done(action)
+		next := w.slots.free(action)
+		if next != nil {
+			w.queue.Add(next)
+		}
+	})
+	select {
+	case <-done:
+	case <-time.After(slowWrite):
+	}
 }
 
 func (w *writer) try(ctx context.Context, action *model.Action) {
@@ -73,23 +98,37 @@ func (w *writer) try(ctx context.Context, action *model.Action) {
 		return
 	}
 	obj := action.Object()
-	kind := reflect.TypeOf(obj).Elem().Name()
-	logger := log.FromContext(ctx).WithValues("verb", action.Verb, "kind", kind, "object", client.ObjectKeyFromObject(obj))
-	switch err := w.write(ctx, action); {
-	case err == nil:
+	logger := log.FromContext(ctx).WithValues("verb", action.Verb, "kind", kindOf(obj), "object", client.ObjectKeyFromObject(obj))
+	err := w.write(ctx, action)
+	switch result := outcomeOf(err); {
+	case result == landed:
 		observe(action)
-		if outcome := outcomeOf(action); outcome != nil {
-			logger.Info("Wrote", outcome...)
+		if details := detailsOf(action); details != nil {
+			logger.Info("Wrote", details...)
+		}
+		if action.HoldEnded != "" {
+			w.recorder.Event(&action.Subject, corev1.EventTypeNormal, message.HoldEnded, action.HoldEnded)
 		}
 		w.queue.AddAfter(action, recheckAfter)
-	case apierrors.IsConflict(err) || apierrors.IsNotFound(err) || apierrors.IsAlreadyExists(err):
+	case result == outdated:
 		w.queue.AddAfter(action, recheckAfter)
 	case ctx.Err() == nil:
 		logger.Error(err, "Cannot write")
-		metrics.WriteFailures.WithLabelValues(kind).Inc()
-		if w.queue.NumRequeues(action) >= quietFailures {
-			w.recorder.Eventf(&action.Subject, corev1.EventTypeWarning, message.WriteFailed, "the binder cannot write the %s %s, and keeps trying: %v", kind, obj.GetName(), err)
-		}
+		metrics.WriteFailures.WithLabelValues(kindOf(obj)).Inc()
+		w.failed(action, result, err)
+	}
+}
+
+// failed tries a write again, or has the model give it up. While the API server is away, nothing else could be written either.
+func (w *writer) failed(action *model.Action, result outcome, err error) {
+	switch failures := w.queue.NumRequeues(action) + 1; {
+	case result == refused && (failures >= lastRefusal || action.RefusedBefore),
+		result == timedOut && (failures > 1 || action.RefusedBefore),
+		result == busy && failures >= lastBusy:
+		w.queue.Forget(action)
+		w.recorder.Event(&action.Subject, corev1.EventTypeWarning, message.WriteFailed, cannotWrite(action.Object(), err))
+		w.state.Update(func(s *model.Snapshot) { s.Refused(action, time.Now()) })
+	default:
 		w.queue.AddRateLimited(action)
 	}
 }
@@ -103,7 +142,12 @@ func (w *writer) write(ctx context.Context, action *model.Action) error {
 	case model.Create:
 		return w.client.Create(ctx, obj)
 	case model.Update:
-		return w.client.Patch(ctx, obj, client.MergeFromWithOptions(action.Before, client.MergeFromWithOptimisticLock{}))
+		before := action.Before.DeepCopyObject().(client.Object)
+		// Both may have only some of the annotations. A patch from some to none would remove the others too.
+		for _, side := range []client.Object{before, obj} {
+			side.SetAnnotations(labels.Merge(side.GetAnnotations(), labels.Set{naming.LeaderAnnotation: "not in the patch"}))
+		}
+		return w.client.Patch(ctx, obj, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
 	case model.UpdateStatus:
 		return w.client.Status().Update(ctx, obj)
 	case model.Delete:
@@ -137,8 +181,8 @@ func observe(action *model.Action) {
 	}
 }
 
-// outcomeOf returns what to log of a write, or nil if it is routine.
-func outcomeOf(action *model.Action) []any {
+// detailsOf returns what to log of a write, or nil if it is routine.
+func detailsOf(action *model.Action) []any {
 	switch obj := action.Object().(type) {
 	case *v1alpha1.GPUDevice:
 		return []any{"phase", obj.Status.Phase, "node", obj.Status.NodeName}

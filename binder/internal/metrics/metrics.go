@@ -59,6 +59,8 @@ var (
 	ready       = gauge("gpuberth_class_ready", "1 if a class's condition Ready is true.", "class")
 	waiting     = gauge("gpuberth_waiting", "Pods (kind start, or borrow for a preemptible VM) and GPUDevices (kind order) that wait, by reason.", "kind", "reason")
 	longest     = gauge("gpuberth_longest_wait_seconds", "How long the oldest of those has waited.", "kind", "reason")
+	unstartable = gauge("gpuberth_unstartable_units", "Held units on which their VM could not start. The device's condition Startable says why.", "namespace", "class")
+	unwritable  = gauge("gpuberth_unwritable", "1 for each object whose writes the API server keeps refusing.", "kind", "namespace", "name")
 
 	gauges = register()
 )
@@ -90,7 +92,7 @@ func Lead(census func() model.Census) (stop func()) {
 }
 
 func (*collector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{leader, units, allocatable, free, earmarked, lendable, lent, open, ready, waiting, longest} {
+	for _, desc := range []*prometheus.Desc{leader, units, allocatable, free, earmarked, lendable, lent, open, ready, waiting, longest, unstartable, unwritable} {
 		out <- desc
 	}
 }
@@ -106,6 +108,12 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 	census := (*take)()
 	for of, count := range census.Units {
 		set(units, float64(count), of.Namespace, of.Class, of.State)
+	}
+	for of, count := range census.Unstartable {
+		set(unstartable, float64(count), of.Namespace, of.Class)
+	}
+	for obj := range census.Unwritable {
+		set(unwritable, 1, obj.Kind, obj.Namespace, obj.Name)
 	}
 	for name, class := range census.Classes {
 		set(allocatable, float64(class.Allocatable), name)

@@ -108,9 +108,11 @@ func (w webhooks) pod(ctx context.Context, req *admission.Request, obj *corev1.P
 
 // finalizer is given at creation, because a deletion that has found none goes ahead even if
 // the device gains one meanwhile. It could then take the device from under a VM, and off its budget.
+// A record is dropped: whoever may restore one is not sent here.
 func (w webhooks) finalizer(ctx context.Context, req *admission.Request, obj *metav1.PartialObjectMetadata) admission.Response {
 	return w.mutate(ctx, req, obj, func(model.Admission) *model.Refusal {
 		controllerutil.AddFinalizer(obj, naming.Finalizer)
+		delete(obj.Annotations, naming.RecordAnnotation)
 		return nil
 	})
 }

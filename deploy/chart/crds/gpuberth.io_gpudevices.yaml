@@ -226,6 +226,50 @@ spec:
                   have their turn before it gets another.
                 format: date-time
                 type: string
+              keptUntil:
+                description: KeptUntil is set while a VM that holds nothing is between
+                  two VMIs. The device goes then, unless the next has taken it.
+                format: date-time
+                type: string
+              needs:
+                description: Needs is what the last launcher that had the device needed
+                  of its node.
+                properties:
+                  nodeAffinity:
+                    description: NodeAffinity is the launcher's required node affinity.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: NodeSelector is the launcher's.
+                    type: object
+                  requests:
+                    additionalProperties:
+                      format: int64
+                      type: integer
+                    description: 'Requests are those of the whole pod: CPU in thousandths,
+                      and the rest in bytes or whole.'
+                    type: object
+                  revision:
+                    description: Revision is a hash of that VM's spec. Once the VM
+                      has been edited, its needs are estimated instead.
+                    type: string
+                  tolerations:
+                    description: Tolerations are the launcher's.
+                    x-kubernetes-preserve-unknown-fields: true
+                  vm:
+                    description: VM is the VirtualMachine whose launcher that was,
+                      if it had one.
+                    type: string
+                  volumeClaims:
+                    description: VolumeClaims are the names of the claims that it
+                      mounted.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                type: object
               nodeName:
                 description: NodeName is the node that the device occupies, or for
                   a Lost one, the node it was on.

@@ -18,6 +18,7 @@ rules:
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
 - {apiGroups: [kubevirt.io], resources: [kubevirts, virtualmachines, virtualmachineinstances], verbs: [list, watch]}
+- {apiGroups: [instancetype.kubevirt.io], resources: [virtualmachineinstancetypes, virtualmachineclusterinstancetypes], verbs: [list, watch]}
 # To evict preemptible VMs.
 - {apiGroups: [kubevirt.io], resources: [virtualmachineinstances], verbs: [delete]}
 {{- if .Values.kubevirt.managePermittedHostDevices }}

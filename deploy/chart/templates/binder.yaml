@@ -54,6 +54,7 @@ spec:
         - {{ printf "--tenant-prefix=%s" .Values.binder.tenantPrefix | quote }}
         - --loss-grace={{ .Values.binder.lossGrace }}
         - --start-grace={{ .Values.binder.startGrace }}
+        - --restart-grace={{ .Values.binder.restartGrace | default "6m" }}
         - --schedule-grace={{ .Values.binder.scheduleGrace }}
         - --reclaim-grace={{ .Values.binder.reclaimGrace }}
         - --earmark-after={{ .Values.binder.earmarkAfter }}

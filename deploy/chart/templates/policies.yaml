@@ -60,6 +60,12 @@ spec:
       (oldObject == null ? '' : oldObject.metadata.?labels[?'gpuberth.io/template'].orValue(''))
     reason: Forbidden
     message: only the binder may write the label gpuberth.io/template
+  # It may go, as in kubectl replace. The binder then writes it again.
+  - expression: >-
+      !object.metadata.?annotations[?'gpuberth.io/record'].hasValue() ||
+      oldObject != null && object.metadata.?annotations[?'gpuberth.io/record'] == oldObject.metadata.?annotations[?'gpuberth.io/record']
+    reason: Forbidden
+    message: only the binder may write the annotation gpuberth.io/record
   # The garbage collector removes owners; a template device without one is deleted.
   - expression: >-
       oldObject == null || !oldObject.metadata.?labels[?'gpuberth.io/template'].hasValue() ||

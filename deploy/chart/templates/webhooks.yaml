@@ -3,6 +3,11 @@
 #
 # For classes with other resource names, the binder adds a copy of each mutating
 # webhook that has "name in []", with that filled in. Keep the text, and one condition each.
+#
+# A restore from a backup must be neither refused nor rewritten. So a GPUDevice or a VMI that
+# has the binder's marks skips the webhooks, if its creator may write a GPUDevice's status.
+{{- $trusted := "authorizer.group('gpuberth.io').resource('gpudevices').check('bind').allowed()" }}
+{{- $restored := printf "(object.metadata.?annotations[?'gpuberth.io/record'].hasValue() || object.metadata.?labels[?'gpuberth.io/template'].hasValue()) && %s" $trusted }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata: {{- include "gpuberth.webhookMetadata" . | nindent 2 }}
@@ -15,7 +20,8 @@ webhooks:
   matchConditions:
   - name: uses-gpuberth
     expression: >-
-      (has(object.metadata.annotations) && 'gpuberth.io/references' in object.metadata.annotations) ||
+      has(object.metadata.annotations) && 'gpuberth.io/references' in object.metadata.annotations ?
+      !{{ $trusted }} :
       (has(object.spec) && has(object.spec.domain) && has(object.spec.domain.devices) &&
       [object.spec.domain.devices].exists(d,
       ((has(d.gpus) ? d.gpus : []) + (has(d.hostDevices) ? d.hostDevices : []))
@@ -48,6 +54,8 @@ webhooks:
   matchConditions:
   - name: not-the-binder
     expression: request.userInfo.username != '{{ include "gpuberth.binderUser" . }}'
+  - name: not-restored
+    expression: {{ printf "!(%s)" $restored | quote }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -61,6 +69,8 @@ webhooks:
   matchConditions:
   - name: not-the-binder
     expression: request.userInfo.username != '{{ include "gpuberth.binderUser" . }}'
+  - name: not-restored
+    expression: {{ printf "!(%s)" $restored | quote }}
 # This one only warns.
 - name: vms.gpuberth.io
   {{- include "gpuberth.webhook" (list . "/vms") | nindent 2 }}

@@ -30,6 +30,9 @@ func (c *Checker) observeBudget(obj *v1alpha1.GPUBudget, exists bool) {
 	b.GPUBudget = obj
 	b.spec.set(obj.Spec)
 	keep(c.budgets, obj.UID, b, exists)
+	if !exists {
+		c.budgetGone = c.clock
+	}
 }
 
 // checkBudgets judges a first bind, or the pin of a raw-name pod, by each budget that its leader must have known.

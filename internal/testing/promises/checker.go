@@ -8,6 +8,7 @@ package promises
 import (
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -30,18 +31,22 @@ type Checker struct {
 	clock, calm int
 	// classChanged is its reading when a class last came, went or got a new spec.
 	classChanged int
-	faults       map[string]bool
+	// budgetGone is its reading when a budget last went.
+	budgetGone int
+	faults     map[string]bool
 
 	classes    map[string]*class
 	nodes      map[string]*node
 	namespaces map[string]*namespace
-	budgets    map[types.UID]*budget
-	quotas     map[types.UID]*corev1.ResourceQuota
-	windows    map[types.UID]*v1alpha1.GPUWindow
-	devices    map[types.UID]*device
-	pods       map[types.UID]*pod // but for finished ones
-	vmis       map[types.UID]*virtv1.VirtualMachineInstance
-	vms        map[types.UID]*vm
+	// inventories have the units that each GPUNode lists, by class.
+	inventories map[string]*lately[map[string]int64]
+	budgets     map[types.UID]*budget
+	quotas      map[types.UID]*quota
+	windows     map[types.UID]*v1alpha1.GPUWindow
+	devices     map[types.UID]*device
+	pods        map[types.UID]*pod // but for finished ones
+	vmis        map[types.UID]*virtv1.VirtualMachineInstance
+	vms         map[types.UID]*vm
 
 	// These outlast their objects.
 	preemptible map[types.UID]bool
@@ -49,18 +54,24 @@ type Checker struct {
 	warned      map[types.UID]bool
 	unattached  map[use]string
 	throughs    map[use]bool
+	// toKeep has the fault that a device's deletion is, if it is in deleted too.
+	toKeep  map[types.UID]string
+	deleted map[types.UID]bool
+	// begun has, for each VMI, the reading of the clock at which the leader had last caught up before it came.
+	begun map[types.UID]int
 }
 
 // New returns the checker of an empty cluster whose binder has that --tenant-prefix.
 func New(tenantPrefix string) *Checker {
 	return &Checker{
-		tenantPrefix: tenantPrefix, faults: map[string]bool{},
+		tenantPrefix: tenantPrefix, faults: map[string]bool{}, inventories: map[string]*lately[map[string]int64]{},
 		classes: map[string]*class{}, nodes: map[string]*node{}, namespaces: map[string]*namespace{},
-		budgets: map[types.UID]*budget{}, quotas: map[types.UID]*corev1.ResourceQuota{}, windows: map[types.UID]*v1alpha1.GPUWindow{},
+		budgets: map[types.UID]*budget{}, quotas: map[types.UID]*quota{}, windows: map[types.UID]*v1alpha1.GPUWindow{},
 		devices: map[types.UID]*device{}, pods: map[types.UID]*pod{},
 		vmis: map[types.UID]*virtv1.VirtualMachineInstance{}, vms: map[types.UID]*vm{},
 		preemptible: map[types.UID]bool{}, guaranteed: map[types.UID]string{}, warned: map[types.UID]bool{},
 		unattached: map[use]string{}, throughs: map[use]bool{},
+		toKeep: map[types.UID]string{}, deleted: map[types.UID]bool{}, begun: map[types.UID]int{},
 	}
 }
 
@@ -79,7 +90,14 @@ func (c *Checker) Observe(obj metav1.Object, exists bool) {
 	case *v1alpha1.GPUBudget:
 		c.observeBudget(obj, exists)
 	case *corev1.ResourceQuota:
-		keep(c.quotas, obj.UID, obj, exists)
+		q := entry(c.quotas, obj.UID)
+		if q.ResourceQuota == nil || !reflect.DeepEqual(q.Spec, obj.Spec) {
+			q.changed = c.clock
+		}
+		q.ResourceQuota = obj
+		keep(c.quotas, obj.UID, q, exists)
+	case *v1alpha1.GPUNode:
+		entry(c.inventories, obj.Name).set(listed(obj, exists))
 	case *v1alpha1.GPUWindow:
 		keep(c.windows, obj.UID, obj, exists)
 	case *virtv1.VirtualMachine:
@@ -98,8 +116,9 @@ func (c *Checker) Observe(obj metav1.Object, exists bool) {
 	c.countReturned()
 }
 
-// Evicted says that the binder has deleted a VMI or a pod. No version shows who did.
+// Evicted says that the binder has deleted a VMI, a pod or a device. No version shows who did.
 func (c *Checker) Evicted(uid types.UID) {
+	c.deleted[uid] = true
 	if name, ok := c.guaranteed[uid]; ok {
 		c.fault("the guaranteed %s was evicted", name)
 	}
@@ -113,6 +132,9 @@ func (c *Checker) CaughtUp() {
 	}
 	for _, n := range c.nodes {
 		n.allocatable.forget()
+	}
+	for _, units := range c.inventories {
+		units.forget()
 	}
 	for _, ns := range c.namespaces {
 		ns.parent.forget()
@@ -140,6 +162,11 @@ func (c *Checker) Faults() []string {
 			faults = append(faults, fault)
 		}
 	}
+	for uid, fault := range c.toKeep {
+		if c.deleted[uid] {
+			faults = append(faults, fault)
+		}
+	}
 	slices.Sort(faults)
 	return faults
 }
@@ -149,7 +176,11 @@ func (c *Checker) fault(format string, args ...any) {
 }
 
 func (c *Checker) observeVMI(obj *virtv1.VirtualMachineInstance, exists bool) {
+	if owner := metav1.GetControllerOfNoCopy(obj); owner != nil && c.vms[owner.UID] != nil {
+		c.vms[owner.UID].started = c.clock
+	}
 	if c.vmis[obj.UID] == nil {
+		c.begun[obj.UID] = c.calm
 		if flag(obj.Annotations[naming.PreemptibleAnnotation]) {
 			c.preemptible[obj.UID] = true
 		} else {

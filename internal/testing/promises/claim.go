@@ -28,7 +28,7 @@ func (c *Checker) checkClaims(taker, nodeName string, resource corev1.ResourceNa
 	var claimed int64
 	for _, d := range c.claimsOn(nodeName, resource) {
 		certain := d.changed <= c.calm && d.DeletionTimestamp == nil && slices.Contains(standing, d)
-		if certain && c.matches(n, c.classes[d.Spec.ClassName]) && selects(d.Spec.NodeSelector, n) {
+		if certain && !c.tooFewFor(d) && c.matches(n, c.classes[d.Spec.ClassName]) && selects(d.Spec.NodeSelector, n) {
 			claimed += d.units()
 		}
 	}
@@ -36,4 +36,22 @@ func (c *Checker) checkClaims(taker, nodeName string, resource corev1.ResourceNa
 		c.fault("a claim was taken: with %s, %d of %s are held or used on %s, which has %d, and Lost devices claim %d",
 			taker, kept, resource, nodeName, size, claimed)
 	}
+}
+
+func listed(obj *v1alpha1.GPUNode, exists bool) map[string]int64 {
+	units := map[string]int64{}
+	for _, u := range obj.Status.Units {
+		if exists {
+			units[u.Class]++
+		}
+	}
+	return units
+}
+
+// tooFewFor reports whether a Lost device's GPUNode has lately listed some units of its class, but too few.
+func (c *Checker) tooFewFor(d *device) bool {
+	inventory := c.inventories[d.Status.NodeName]
+	return inventory != nil && slices.ContainsFunc(*inventory, func(units map[string]int64) bool {
+		return units[d.Spec.ClassName] > 0 && units[d.Spec.ClassName] < d.units()
+	})
 }

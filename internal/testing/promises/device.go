@@ -23,9 +23,18 @@ type device struct {
 	returned bool
 	// lastUser is the VMI that has it, or had it last on this node. A dead node's pods outlast their attachment, on the same units.
 	lastUser types.UID
+	// launcher is the last pod that was pinned with it.
+	launcher *pod
+	// backup is the record with which it was restored, until it has had a node.
+	backup *record
 }
 
 func (c *Checker) observeDevice(obj *v1alpha1.GPUDevice, exists bool) {
+	if was := c.devices[obj.UID]; was != nil && was.DeletionTimestamp == nil && (!exists || obj.DeletionTimestamp != nil) {
+		if why := c.whyToKeep(was); why != "" {
+			c.toKeep[obj.UID] = why + ": the binder deleted the device " + nameOf(obj)
+		}
+	}
 	if !exists {
 		delete(c.devices, obj.UID)
 		return
@@ -34,6 +43,9 @@ func (c *Checker) observeDevice(obj *v1alpha1.GPUDevice, exists bool) {
 	before := *d
 	if d.GPUDevice = obj; before.GPUDevice == nil {
 		d.created, d.placed = c.clock, c.clock
+		if obj.Status.BoundAt == nil {
+			d.backup = restored(d)
+		}
 		before = *d
 	}
 	if d.created == c.clock || !reflect.DeepEqual(before.Spec, obj.Spec) || before.Status.Phase != obj.Status.Phase || before.user() != d.user() {
@@ -43,6 +55,14 @@ func (c *Checker) observeDevice(obj *v1alpha1.GPUDevice, exists bool) {
 	d.nodes.set(obj.Status.NodeName)
 	if d.user() != "" || d.node() != before.node() {
 		d.lastUser = d.user()
+	}
+	if d.user() != "" && d.user() != before.user() {
+		d.launcher = nil
+	}
+	// A restored device counts from its creation, and claims the node that it had.
+	from, counted := before.Status.NodeName, before.counts()
+	if d.backup != nil && d.backup.Node != "" {
+		from, counted = d.backup.Node, true
 	}
 	if d.user() != "" {
 		c.throughs[use{d.user(), c.resourceOf(d)}] = true
@@ -54,12 +74,21 @@ func (c *Checker) observeDevice(obj *v1alpha1.GPUDevice, exists bool) {
 			c.checkHolds("the device "+nameOf(d), d.node(), c.resourceOf(d))
 		}
 		// One that replaces another takes over its units or its claim.
-		if !obj.Status.Borrowed && d.node() != before.Status.NodeName && len(obj.Status.Replaces) == 0 {
+		if !obj.Status.Borrowed && d.node() != from && len(obj.Status.Replaces) == 0 {
 			c.checkClaims("the device "+nameOf(d), d.node(), c.resourceOf(d))
 		}
+		if counted && d.node() != from && d.user() == "" {
+			c.checkMove(d)
+		}
+		if d.backup != nil {
+			c.checkRestore(d)
+			d.backup = nil
+		}
 	}
-	if d.counts() && !before.counts() {
+	if d.counts() && !counted {
 		c.checkBudgets("the device "+nameOf(d), d.Namespace, d.Spec.ClassName, d.created)
+		c.checkGrant("the device "+nameOf(d), d.Namespace, d.Spec.ClassName, false)
+		c.checkQuotas(d)
 	}
 }
 

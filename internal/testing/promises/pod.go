@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	resourcehelper "k8s.io/component-helpers/resource"
 
@@ -19,6 +20,9 @@ type pod struct {
 	requests corev1.ResourceList
 	// created and placed are readings of the clock. It was placed when it got a node.
 	created, placed int
+	// vm is its VMI's, if it has been pinned. The leader knew of that VM's edits up to the reading known.
+	vm    types.UID
+	known int
 }
 
 // use is a VMI's use of a resource name.
@@ -47,6 +51,10 @@ func (c *Checker) observePod(obj *corev1.Pod, exists bool) {
 	if p.node() != "" && before.node() == "" {
 		p.placed = c.clock
 	}
+	if before.gated() && p.node() != "" {
+		c.noteLauncher(p)
+		c.checkRoom(p)
+	}
 	for resource := range p.requests {
 		if !c.isGPU(resource) {
 			continue
@@ -55,11 +63,23 @@ func (c *Checker) observePod(obj *corev1.Pod, exists bool) {
 			c.checkPin(p, resource)
 			if c.rawUnits(p, resource) > 0 {
 				c.checkBudgets("the raw-name pod "+nameOf(p), p.Namespace, c.classOn(resource), p.created)
+				c.checkGrant("the raw-name pod "+nameOf(p), p.Namespace, c.classOn(resource), true)
 				c.checkClaims("the raw-name pod "+nameOf(p), p.node(), resource)
 			}
 		}
 		if before.Spec.NodeName == "" && obj.Spec.NodeName != "" {
 			c.checkAttached(p, resource)
+		}
+	}
+}
+
+func (c *Checker) noteLauncher(p *pod) {
+	if v := c.vmis[p.vmi()]; v != nil && metav1.GetControllerOfNoCopy(v) != nil {
+		p.vm, p.known = metav1.GetControllerOfNoCopy(v).UID, c.begun[v.UID]
+	}
+	for _, d := range c.devices {
+		if d.user() != "" && d.user() == p.vmi() {
+			d.launcher = p
 		}
 	}
 }
@@ -127,5 +147,9 @@ func (c *Checker) live(vmi types.UID) bool {
 
 // staying reports whether nobody is stopping a pod's VMI.
 func (c *Checker) staying(p *pod) bool {
-	return c.live(p.vmi()) && c.vmis[p.vmi()].DeletionTimestamp == nil
+	return c.stayingVMI(p.vmi()) && p.DeletionTimestamp == nil
+}
+
+func (c *Checker) stayingVMI(vmi types.UID) bool {
+	return c.live(vmi) && c.vmis[vmi].DeletionTimestamp == nil
 }

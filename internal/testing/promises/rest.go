@@ -21,6 +21,7 @@ func (c *Checker) Unfinished() (faults []string) {
 	standing := c.standing()
 	for _, d := range c.devices {
 		add("device", d, c.leftBehind(d, standing))
+		add("device", d, c.unrecorded(d))
 		if d.node() == "" && !d.saysWhy() {
 			add("device", d, "waits silently")
 		}
@@ -33,6 +34,7 @@ func (c *Checker) Unfinished() (faults []string) {
 			add("pod", p, c.stuck(p))
 		} else if p.node() != "" && c.preemptible[p.vmi()] {
 			add("pod", p, c.squats(p))
+			add("pod", p, c.overBudget(p))
 		}
 	}
 	slices.Sort(faults)
@@ -50,6 +52,7 @@ func (c *Checker) leftBehind(d *device, standing []*device) string {
 	case d.DeletionTimestamp != nil:
 	case d.counts() && !slices.Contains(standing, d):
 		return "is left beside the one that replaced it"
+	case d.template() && owner.UID == "" && restored(d) != nil && d.saysWhy():
 	case d.template() && (m == nil || !m.holds) && !c.hasLiveVMI(d.Namespace, owner.Name):
 		return "is left with no VMI and no hold"
 	}

@@ -6,7 +6,9 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/labels"
+	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/naming"
@@ -29,11 +31,34 @@ func (c *Checker) roomForDevice(d *device) string {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(c.nodes)) {
+		if d.counts() && name != d.Status.NodeName && !c.suitsAnyVM(name, d) {
+			continue
+		}
 		if c.serves(name, d.Spec.ClassName, d.Spec.NodeSelector) && c.unused(name, c.resourceOf(d), d) >= d.units() {
 			return name
 		}
 	}
 	return ""
+}
+
+// suitsAnyVM reports whether a node is empty, and has virt-handler and all that any VM selects.
+func (c *Checker) suitsAnyVM(nodeName string, d *device) bool {
+	for _, p := range c.pods {
+		if p.node() == nodeName {
+			return false
+		}
+	}
+	for _, other := range c.devices {
+		if other.node() == nodeName {
+			return false
+		}
+	}
+	for _, m := range c.vms {
+		if t := m.spec.Template; t != nil && (!selects(t.Spec.NodeSelector, c.nodes[nodeName]) || t.Spec.Affinity != nil) {
+			return false
+		}
+	}
+	return c.nodes[nodeName].Labels[virtv1.NodeSchedulable] == "true" && (d.launcher == nil || selects(d.launcher.Spec.NodeSelector, c.nodes[nodeName]))
 }
 
 // reference is an entry of a VMI's annotation.
@@ -121,11 +146,24 @@ func (c *Checker) takes(nodeName string, p *pod, references []reference, devices
 				total.Add(other.requests[resource])
 			}
 		}
-		if total.Cmp(n.Status.Allocatable[resource]) > 0 {
+		if total.Cmp(c.besideHolds(nodeName, resource, devices)) > 0 {
 			return false
 		}
 	}
 	return selects(p.Spec.NodeSelector, n)
+}
+
+// besideHolds returns what a node has of a resource, less the most that others' idle devices could keep of it.
+func (c *Checker) besideHolds(nodeName string, name corev1.ResourceName, own []*device) resource.Quantity {
+	all := c.nodes[nodeName].Status.Allocatable[name]
+	left := all.AsApproximateFloat64()
+	for _, d := range c.devices {
+		running := slices.ContainsFunc(c.podsOf(d.user()), func(p *pod) bool { return p.node() != "" })
+		if d.node() == nodeName && !running && !slices.Contains(own, d) && name != corev1.ResourcePods {
+			left -= all.AsApproximateFloat64() * float64(d.units()) / float64(max(c.size(nodeName, c.resourceOf(d)), 1))
+		}
+	}
+	return *resource.NewQuantity(int64(left), resource.DecimalSI)
 }
 
 func (c *Checker) attachedOn(p *pod, nodeName string) bool {

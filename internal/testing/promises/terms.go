@@ -72,6 +72,8 @@ type node struct {
 	allocatable lately[corev1.ResourceList]
 	// relabelled is the reading of the clock at which it last came, or its labels changed.
 	relabelled int
+	// changed is the reading at which its labels, its spec, its size or its readiness last did.
+	changed int
 }
 
 func (c *Checker) observeNode(obj *corev1.Node, exists bool) {
@@ -79,7 +81,12 @@ func (c *Checker) observeNode(obj *corev1.Node, exists bool) {
 	if !n.exists || !maps.Equal(n.Labels, obj.Labels) {
 		n.relabelled = c.clock
 	}
+	before := *n
 	n.Node, n.exists = obj, exists
+	if n.relabelled == c.clock || n.ready() != before.ready() || !reflect.DeepEqual(before.Spec, obj.Spec) ||
+		!reflect.DeepEqual(before.Status.Allocatable, obj.Status.Allocatable) {
+		n.changed = c.clock
+	}
 	if exists {
 		n.allocatable.set(obj.Status.Allocatable)
 	} else {
@@ -162,8 +169,11 @@ func (c *Checker) below(name, top string) bool {
 }
 
 type vm struct {
-	exists, holds bool
-	lendTo        lately[string]
+	exists, holds, always bool
+	lendTo                lately[string]
+	spec                  virtv1.VirtualMachineSpec
+	// These are readings of the clock: of the last change in its spec, in its template, and in a VMI of its.
+	changed, edited, started int
 }
 
 func (c *Checker) observeVM(obj *virtv1.VirtualMachine, exists bool) {
@@ -172,18 +182,34 @@ func (c *Checker) observeVM(obj *virtv1.VirtualMachine, exists bool) {
 		annotations = obj.Spec.Template.ObjectMeta.Annotations
 	}
 	m := entry(c.vms, obj.UID)
+	if !m.exists || !reflect.DeepEqual(m.spec.Template, obj.Spec.Template) {
+		m.edited = c.clock
+	}
+	if !m.exists || !reflect.DeepEqual(m.spec, obj.Spec) || obj.DeletionTimestamp != nil {
+		m.changed = c.clock
+	}
+	strategy, _ := obj.RunStrategy() // With an error it is unknown.
+	m.spec, m.always = obj.Spec, strategy == virtv1.RunStrategyAlways && obj.DeletionTimestamp == nil
 	m.exists, m.holds = exists, exists && flag(annotations[naming.HoldAnnotation])
 	m.lendTo.set(tidy(annotations[naming.LendToAnnotation]))
 }
 
+// lendScopes returns to whom a device has lately been lent.
+func (c *Checker) lendScopes(d *device) []string {
+	if m := c.vms[d.owner().UID]; m != nil && d.template() {
+		return slices.Concat(d.lendTo, m.lendTo)
+	}
+	return d.lendTo
+}
+
+func (c *Checker) lendsAtAll(d *device) bool {
+	return slices.ContainsFunc(c.lendScopes(d), func(to string) bool { return to != "" })
+}
+
 // lends reports whether a device has lately been lent to a namespace.
 func (c *Checker) lends(d *device, borrower string) bool {
-	lendScopes := d.lendTo
-	if m := c.vms[d.owner().UID]; m != nil && d.template() {
-		lendScopes = slices.Concat(lendScopes, m.lendTo)
-	}
 	path, sure := c.path(borrower)
-	return slices.ContainsFunc(lendScopes, func(to string) bool { return to == "*" || to != "" && (!sure || slices.Contains(path, to)) })
+	return slices.ContainsFunc(c.lendScopes(d), func(to string) bool { return to == "*" || to != "" && (!sure || slices.Contains(path, to)) })
 }
 
 func tidy(value string) string {

@@ -24,6 +24,9 @@ func AdmitPod(v *state.View, obj *corev1.Pod, byKubeVirt bool) *refusal.Refusal 
 	if obj.Spec.NodeName != "" {
 		return invalid("a pod that asks for GPUs cannot set nodeName, since it could take held units; use a node selector")
 	}
+	if err := fit.CheckSize(&obj.Spec); err != nil {
+		return refusal.TooLarge(err)
+	}
 	for _, name := range []string{naming.VMIAnnotation, naming.NodeAnnotation, naming.PinnedAtAnnotation} {
 		delete(obj.Annotations, name)
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/gpuberth/gpuberth/internal/kubevirt"
 	"github.com/gpuberth/gpuberth/internal/message"
 	"github.com/gpuberth/gpuberth/model/internal/annotation"
+	"github.com/gpuberth/gpuberth/model/internal/fit"
 	"github.com/gpuberth/gpuberth/model/internal/lists"
 	"github.com/gpuberth/gpuberth/model/internal/object"
 	"github.com/gpuberth/gpuberth/model/internal/quota"
@@ -31,6 +32,9 @@ func AdmitVMI(v *state.View, obj *virtv1.VirtualMachineInstance) *refusal.Refusa
 		return no
 	}
 	refs := referencesOf(entries, preemptible)
+	if no := checkSize(&obj.Spec, refs); no != nil {
+		return no
+	}
 	for _, o := range newOrders(v, object.KeyOf(obj), kubevirt.VMOf(obj), refs).Orders {
 		// A shortage of budget, or anything else about it, is waited for at the gate.
 		no := quota.Check(v, quota.Request{Namespace: obj.Namespace, Orders: []quota.Order{o}})
@@ -62,13 +66,26 @@ func CheckVM(v *state.View, obj *virtv1.VirtualMachine) *refusal.Refusal {
 	if no := cmp.Or(no, annotation.Check(annotations, obj.Annotations)); no != nil {
 		return no
 	}
-	request := newOrders(v, object.KeyOf(obj), obj.UID, referencesOf(entries, preemptible))
+	refs := referencesOf(entries, preemptible)
+	request := newOrders(v, object.KeyOf(obj), obj.UID, refs)
 	request.MayEvict = !preemptible
-	no = cmp.Or(quota.Check(v, request), checkRawEntries(v, object.KeyOf(obj), request, entries))
+	no = cmp.Or(checkSize(&obj.Spec.Template.Spec, refs), quota.Check(v, request), checkRawEntries(v, object.KeyOf(obj), request, entries))
 	if preemptible && no != nil && no.Reason == refusal.OverBudget {
 		no.Message += "; it can also run on units that are lent from within that budget"
 	}
 	return no
+}
+
+// checkSize refuses early what AdmitPod would.
+func checkSize(spec *virtv1.VirtualMachineInstanceSpec, refs []message.Reference) *refusal.Refusal {
+	err := fit.CheckSize(&corev1.PodSpec{
+		NodeSelector: spec.NodeSelector, Affinity: spec.Affinity, Tolerations: spec.Tolerations,
+		TopologySpreadConstraints: spec.TopologySpreadConstraints,
+	})
+	if err == nil || len(refs) == 0 {
+		return nil
+	}
+	return refusal.TooLarge(err)
 }
 
 // checkRawEntries judges the entries that keep a class's resource name, as if the VM's present pods had ended.

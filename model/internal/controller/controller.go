@@ -15,6 +15,7 @@ import (
 const (
 	maxTasks   = 512
 	maxActions = 128
+	maxVisits  = 50_000
 )
 
 // Plan is a batch of work.
@@ -34,34 +35,47 @@ type Controller struct {
 	queue *queue.Queue
 	// warnings are for the next Plan to return.
 	warnings []write.Warning
+	// visits counts the work that is done through the view.
+	visits int
+	// evictedFor has when borrowers were last evicted for each namespace's idle devices.
+	evictedFor map[string]time.Time
 }
 
 // New returns a controller that has not planned yet.
 func New(s *state.State) *Controller {
-	return &Controller{state: s, view: &s.View}
+	c := &Controller{state: s, view: new(s.View), evictedFor: map[string]time.Time{}}
+	c.view.Cluster = s.Cluster.Counting(&c.visits)
+	return c
 }
 
-// Plan decides what to bind, move, release and evict. Its decisions take their units at once.
-func (c *Controller) Plan(now time.Time) Plan {
+func (c *Controller) lead() {
 	if c.queue == nil {
 		c.queue = queue.New(policy(c.view))
 		c.queueEverything()
 	}
+}
+
+// Plan decides what to bind, move, release and evict. Its decisions take their units at once.
+func (c *Controller) Plan(now time.Time) Plan {
+	c.lead()
 	run := &cycle{Controller: c, now: now}
+	c.visits = 0
 	for done := 0; ; done++ {
 		c.queue.Flush(now)
 		if c.queue.Len() == 0 {
 			return run.finish(c.queue.NextTimer())
 		}
-		if done >= maxTasks || len(run.actions) >= maxActions {
+		if done >= maxTasks || len(run.actions) >= maxActions || c.visits >= maxVisits {
 			return run.finish(now)
 		}
 		run.turn = c.queue.Pop()
 		if run.turn == nil {
 			continue
 		}
+		before := c.visits
+		run.blocked = nil
 		runTask(run, run.turn.Task)
-		c.queue.Done(run.turn)
+		c.queue.Done(run.turn, wasted(run, c.visits-before))
 		if run.turn.BackedOff {
 			done = maxTasks // Whatever has arrived meanwhile comes first.
 		}

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -21,7 +22,8 @@ import (
 type cycle struct {
 	*Controller
 	now     time.Time
-	turn    *queue.Turn // the running task
+	turn    *queue.Turn      // the running task
+	blocked *refusal.Blocked // what it first had to wait for
 	actions []*write.Action
 }
 
@@ -38,6 +40,7 @@ func (c *cycle) park(keys ...wake.Key) {
 
 // block makes the running task wait for whatever could change an answer.
 func (c *cycle) block(blocked *refusal.Blocked) {
+	c.blocked = cmp.Or(c.blocked, blocked)
 	c.park(blocked.WakeOn...)
 	for _, need := range blocked.WaitFor {
 		c.queue.Join(c.turn, need)
@@ -68,15 +71,18 @@ func (c *cycle) waitForNamespace(namespace string) bool {
 	return true
 }
 
+// send does nothing while such writes to the object are paused.
 func (c *cycle) send(pending *write.Pending, action *write.Action) {
-	pending.Action = action
-	c.actions = append(c.actions, action)
+	sent := pending.Send(action)
+	if sent {
+		c.actions = append(c.actions, action)
+	}
 }
 
 // bind sends a settled device somewhere. If it takes the place of others, the
 // same write says so, and then nothing that happens next can leave both standing.
 func (c *cycle) bind(d *state.Device, to state.Binding, replaced ...*state.Device) {
-	if to == d.Observed {
+	if to == d.Observed || d.Write.Stuck() {
 		return
 	}
 	var replaces []types.UID
@@ -85,14 +91,14 @@ func (c *cycle) bind(d *state.Device, to state.Binding, replaced ...*state.Devic
 			replaces = append(replaces, old.Object.UID)
 		}
 	}
-	d.Wait.Refusal = nil
+	d.Wait.Refusal, d.Unstartable = nil, state.WaitReason{}
 	c.Apply(c.state.AssumeDevice(d, to, replaces))
 	sendDevice(c, d)
 }
 
 // setEarmark is a decision that leaves the reason for the wait as it is.
 func (c *cycle) setEarmark(d *state.Device, e state.Earmark) {
-	if to := d.Observed; to.Earmark != e && d.Settled() {
+	if to := d.Observed; to.Earmark != e && d.Settled() && !d.Write.Stuck() {
 		to.Earmark = e
 		c.Apply(c.state.AssumeDevice(d, to, nil))
 		sendDevice(c, d)
@@ -101,6 +107,7 @@ func (c *cycle) setEarmark(d *state.Device, e state.Earmark) {
 
 func (c *cycle) applyEarmark(decision earmark.Decision) {
 	for _, d := range decision.Holders {
+		d.EarmarkDipSince = decision.DipSince
 		c.setEarmark(d, decision.Earmark)
 	}
 	c.block(&decision.Wait)

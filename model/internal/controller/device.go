@@ -12,6 +12,7 @@ import (
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/internal/message"
+	"github.com/gpuberth/gpuberth/model/internal/lists"
 	"github.com/gpuberth/gpuberth/model/internal/object"
 	"github.com/gpuberth/gpuberth/model/internal/state"
 	"github.com/gpuberth/gpuberth/model/internal/status"
@@ -22,6 +23,9 @@ import (
 // createTimeout is how long a creation is counted on. A watch that has to list
 // again never shows a device that was created and deleted meanwhile.
 const createTimeout = time.Minute
+
+// recordDelay keeps the write of a hold's record off the path of a start, and saves one for an order that binds at once.
+const recordDelay = 3 * time.Second
 
 // createTemplate makes the device for a VMI's class entries. It takes the lowest free name,
 // so a tenant's own device is never adopted.
@@ -43,10 +47,10 @@ func createTemplate(c *cycle, vmi *state.VMI, ref message.Reference) {
 	sendDevice(c, d)
 }
 
-// templateOwner is the VM if that holds its GPUs, and otherwise the VMI.
+// templateOwner is the VM, so that the device can outlast the VMI. It is the VMI if that is preemptible, or has no VM.
 func templateOwner(v *state.View, vmi *state.VMI) metav1.OwnerReference {
 	kind, uid := virtv1.VirtualMachineInstanceGroupVersionKind, vmi.UID
-	if vm := v.VMs.Get(vmi.Key, vmi.VM); vm != nil && vm.Hold && !vmi.Preemptible() {
+	if vm := v.VMs.Get(vmi.Key, vmi.VM); vm != nil && !vmi.Preemptible() {
 		kind, uid = virtv1.VirtualMachineGroupVersionKind, vm.UID
 	}
 	return metav1.OwnerReference{APIVersion: kind.GroupVersion().String(), Kind: kind.Kind, Name: vmi.Key.Name, UID: uid, Controller: new(true)}
@@ -60,11 +64,46 @@ func writeDevice(c *cycle, d *state.Device) {
 	if d.Write.Is(write.Create) {
 		c.retryAt(d.Object.CreationTimestamp.Add(createTimeout))
 	}
+	if d.Stored && d.Settled() && !d.Write.Busy() {
+		sendMetadata(c, d)
+	}
+}
+
+// sendMetadata keeps a device's owner and its record. Nothing waits for those.
+func sendMetadata(c *cycle, d *state.Device) {
+	owner, record := ownerFor(c.view, d), c.view.RecordFor(d)
+	if record == d.Record {
+		d.RecordDueAt = time.Time{}
+	} else {
+		d.RecordDueAt = cmp.Or(d.RecordDueAt, c.now.Add(recordDelay))
+	}
+	adopted := owner.UID != "" && owner.UID != object.OwnerOf(d.Object).UID
+	if d.Leaving() || !adopted && (record == d.Record || c.waitUntil(d.RecordDueAt)) {
+		return
+	}
+	after := d.Object.DeepCopy()
+	message.WriteRecord(&after.ObjectMeta, record)
+	after.Finalizers = lists.Union(after.Finalizers, naming.Finalizer)
+	if adopted {
+		after.OwnerReferences = []metav1.OwnerReference{owner}
+	}
+	c.send(&d.Write, &write.Action{Verb: write.Update, Before: d.Object, After: after, Subject: deviceSubject(c.view, d), Background: true})
+}
+
+// ownerFor gives a template device to its VM, if it is still its VMI's.
+func ownerFor(v *state.View, d *state.Device) metav1.OwnerReference {
+	if vmi := v.VMIs.ByKey[d.OwnerKey()]; d.Template && vmi != nil && d.Owner.UID == vmi.UID {
+		return templateOwner(v, vmi)
+	}
+	return d.Owner
 }
 
 // sendDevice sends the next of the writes that make the stored device what has been decided.
 func sendDevice(c *cycle, d *state.Device) {
-	if d.Write.Busy() {
+	if d.Write.Busy() && d.Write.Action.Background && !d.Settled() {
+		d.Write.Settle() // If that lands first, the decision is written again.
+	}
+	if d.Write.Busy() || d.Write.Paused(write.Create) {
 		return
 	}
 	action := &write.Action{Before: d.Object}
@@ -72,7 +111,7 @@ func sendDevice(c *cycle, d *state.Device) {
 		after := d.Object.DeepCopy()
 		d.Object.CreationTimestamp, after.CreationTimestamp = metav1.NewTime(c.now), metav1.Time{}
 		action.Verb, action.Before, action.After = write.Create, nil, after
-	} else if after := cmp.Or(withOwnerAndFinalizer(c.view, d), withMoveMark(d)); after != nil {
+	} else if after := cmp.Or(withFinalizer(d), withMoveMark(d)); after != nil && !(d.Settled() && d.Write.Paused(write.Update)) {
 		action.Verb, action.After = write.Update, after
 	} else {
 		if d.Target().Occupies() {
@@ -87,31 +126,27 @@ func sendDevice(c *cycle, d *state.Device) {
 		action.Verb, action.After = write.UpdateStatus, after
 	}
 	action.Subject = deviceSubject(c.view, d)
+	if !d.Settled() {
+		d.Write.Resume(action.Verb) // A decision must be stored or given back, whatever else has been refused.
+	}
 	c.send(&d.Write, action)
 }
 
 func deviceSubject(v *state.View, d *state.Device) corev1.ObjectReference {
-	if vmis := v.VMIs.Wanting(d); d.Template && len(vmis) > 0 {
-		return vmis[0].Subject()
+	if d.Template {
+		if vmis := v.VMIs.Wanting(d); len(vmis) > 0 {
+			return vmis[0].Subject()
+		}
 	}
 	return referTo("GPUDevice", d.Object)
 }
 
-// withOwnerAndFinalizer gives a device its finalizer before it is attached, and gives a template
-// device to its VM once that holds its GPUs. It returns nil if neither is needed.
-func withOwnerAndFinalizer(v *state.View, d *state.Device) *v1alpha1.GPUDevice {
-	needsFinalizer := d.Target().Attached() && !slices.Contains(d.Object.Finalizers, naming.Finalizer)
-	vmi := v.VMIs.ByKey[d.OwnerKey()]
-	needsOwner := d.Template && vmi != nil && d.Owner.UID == vmi.UID && templateOwner(v, vmi).UID != vmi.UID
-	if d.Object.DeletionTimestamp != nil || !needsFinalizer && !needsOwner {
+// withFinalizer gives a device its finalizer before it is attached. It returns nil if that is not needed.
+func withFinalizer(d *state.Device) *v1alpha1.GPUDevice {
+	if !d.Target().Attached() || slices.Contains(d.Object.Finalizers, naming.Finalizer) || d.Object.DeletionTimestamp != nil {
 		return nil
 	}
 	after := d.Object.DeepCopy()
-	if needsFinalizer {
-		after.Finalizers = append(after.Finalizers, naming.Finalizer)
-	}
-	if needsOwner {
-		after.OwnerReferences = []metav1.OwnerReference{templateOwner(v, vmi)}
-	}
+	after.Finalizers = append(after.Finalizers, naming.Finalizer)
 	return after
 }

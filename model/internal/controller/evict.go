@@ -8,17 +8,16 @@ import (
 
 	"github.com/gpuberth/gpuberth/internal/kubevirt"
 	"github.com/gpuberth/gpuberth/model/internal/object"
-	"github.com/gpuberth/gpuberth/model/internal/preemption"
 	"github.com/gpuberth/gpuberth/model/internal/refusal"
 	"github.com/gpuberth/gpuberth/model/internal/state"
 	"github.com/gpuberth/gpuberth/model/internal/write"
 )
 
-// evict ends a borrower. One that is still at the gate only loses its devices.
+// evict ends a borrower. One that is still at the gate only loses its devices, if those can be written.
 func evict(c *cycle, vmi *state.VMI, why *refusal.Refusal) {
 	switch {
 	case vmi.Leaving():
-	case vmi.Launched():
+	case vmi.Launched() || state.Stuck(vmi.Devices.UnsortedList()) != nil:
 		c.warnings = append(c.warnings, write.Warning{Subject: vmi.Subject(), Reason: why.Reason, Message: why.Message, Eviction: true})
 		obj := &virtv1.VirtualMachineInstance{ObjectMeta: identity(vmi.Key, vmi.UID)}
 		c.send(&vmi.Write, &write.Action{Verb: write.Delete, Before: obj, Subject: vmi.Subject(), Reason: why.Reason})
@@ -42,18 +41,6 @@ func reclaimedFor(p *state.Pod, victim *state.VMI) *refusal.Refusal {
 	}
 	return refusal.New(refusal.Reclaimed,
 		"this preemptible VM was stopped for %s, which needs its GPUs, its room on the node or its budget", whom)
-}
-
-// clearHolds evicts the borrowers that run on held units which are not lent to them.
-func clearHolds(c *cycle, n *state.Node) {
-	// A start that is on its way chooses first, as it may need more than units.
-	if !n.Ready || !state.AllSettled(c.view.Devices.OnNode[n.Name].UnsortedList()) {
-		return
-	}
-	for _, victim := range preemption.ForHolds(c.view, n) {
-		evict(c, victim, refusal.New(refusal.Reclaimed,
-			"this preemptible VM was stopped for a GPUDevice that holds its GPUs, and does not lend them to this namespace"))
-	}
 }
 
 // shortenGrace has kubelet kill a borrower's pod that has outstayed its grace. Its tenant can delete it first with a

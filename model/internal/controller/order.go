@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
@@ -21,7 +22,7 @@ func order(c *cycle, d *state.Device) {
 		return
 	}
 	devices := []*state.Device{d}
-	if blocked := quota.CheckFirstBind(c.view, quota.Request{Namespace: d.Key.Namespace, Orders: quota.OrdersOf(devices)}); blocked != nil {
+	if blocked := checkOrder(c, d); blocked != nil {
 		c.block(blocked)
 		recordOrderReason(c, d, blocked.Refusal)
 		c.setEarmark(d, state.Earmark{})
@@ -43,6 +44,16 @@ func order(c *cycle, d *state.Device) {
 	c.applyEarmark(earmark.ForOrder(c.view, d, c.now))
 }
 
+// checkOrder says what keeps a Pending device from every node alike.
+func checkOrder(c *cycle, d *state.Device) *refusal.Blocked {
+	if d.Write.Stuck() {
+		return refusal.Block(refusal.Unwritable("GPUDevice", d.Key.Name))
+	}
+	devices := []*state.Device{d}
+	return cmp.Or(scheduler.CheckRestored(c.view, devices, c.now),
+		quota.CheckFirstBind(c.view, quota.Request{Namespace: d.Key.Namespace, Orders: quota.OrdersOf(devices)}))
+}
+
 // rebind finds a node for an idle Lost device, its old one if it can.
 func rebind(c *cycle, d *state.Device) {
 	if !d.Settled() || d.Leaving() || d.Observed.Phase != v1alpha1.PhaseLost || d.Observed.Attached() {
@@ -58,6 +69,10 @@ func rebind(c *cycle, d *state.Device) {
 		return
 	}
 	group.Prefer = []string{d.Observed.Node}
+	if c.waitUntil(c.view.Devices.RestoringUntil(d)) {
+		takeBack(c, d, group)
+		return
+	}
 	no := move(c, group)
 	if no == nil {
 		return
@@ -81,8 +96,26 @@ func move(c *cycle, group *placement.Search) *refusal.Refusal {
 		c.block(blocked)
 		return blocked.Refusal
 	}
-	for _, d := range group.Devices {
+	bindAll(c, group.Devices, n)
+	return nil
+}
+
+func bindAll(c *cycle, devices []*state.Device, n *state.Node) {
+	for _, d := range devices {
 		c.bind(d, state.Binding{Phase: v1alpha1.PhaseBound, Node: n.Name})
 	}
-	return nil
+}
+
+// takeBack is rebind during a restore. Any other node may be that of a hold which is yet to be restored.
+func takeBack(c *cycle, d *state.Device, group *placement.Search) {
+	if blocked := scheduler.CheckRestored(c.view, group.Devices, c.now); blocked != nil {
+		recordOrderReason(c, d, blocked.Refusal)
+		return
+	}
+	group.Only = true
+	no := move(c, group)
+	if no != nil {
+		recordOrderReason(c, d, refusal.New(refusal.Restoring, "it has been restored, and node %s, where it was held, cannot take it "+
+			"now; it returns there when that can, or goes elsewhere once none has been restored for a minute", d.Observed.Node))
+	}
 }

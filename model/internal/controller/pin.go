@@ -18,12 +18,8 @@ import (
 	"github.com/gpuberth/gpuberth/naming"
 )
 
-const (
-	// quietAtQuotaGate is how long a pinned pod may have Application Aware Quota's gate before that counts as a wait.
-	quietAtQuotaGate = 5 * time.Second
-	// schedulingClassAnnotation names rules that Cozystack's scheduler adds to a pod's own.
-	schedulingClassAnnotation = "scheduler.cozystack.io/scheduling-class"
-)
+// quietAtQuotaGate is how long a pinned pod may have Application Aware Quota's gate before that counts as a wait.
+const quietAtQuotaGate = 5 * time.Second
 
 // ungate lifts a pod's gate and, in the same write, pins it to a node if it is given one.
 func ungate(c *cycle, p *state.Pod, node string, tolerations []corev1.Toleration) {
@@ -120,7 +116,7 @@ func schedulerOf(obj *corev1.Pod) (name string, standard bool) {
 		return "kube-scheduler", true
 	}
 	name = fmt.Sprintf("the scheduler %q", obj.Spec.SchedulerName)
-	if class := obj.Annotations[schedulingClassAnnotation]; class != "" {
+	if class := obj.Annotations[kubevirt.SchedulingClassAnnotation]; class != "" {
 		name += fmt.Sprintf(", which adds the rules of the SchedulingClass %.253q,", class)
 	}
 	return name, false

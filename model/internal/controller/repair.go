@@ -12,6 +12,7 @@ import (
 	"github.com/gpuberth/gpuberth/model/internal/scheduler"
 	"github.com/gpuberth/gpuberth/model/internal/state"
 	"github.com/gpuberth/gpuberth/model/internal/status"
+	"github.com/gpuberth/gpuberth/model/internal/wake"
 )
 
 // isDead reports whether a node has gone, or has been NotReady for the whole grace. It runs the task again when that ends.
@@ -37,14 +38,11 @@ func repair(c *cycle, node string) {
 				at.Phase = v1alpha1.PhaseAttached
 			}
 			c.bind(d, at)
-		case !at.Occupies() || d.Leaving():
+		case !at.Occupies() || at.Kept() || d.Leaving():
 		case dead || !slices.Contains(n.Serves, d.Class) || slices.Contains(overdue, d):
 			if !moveAway(c, d) {
 				c.bind(d, state.Binding{Phase: v1alpha1.PhaseLost, Node: d.Observed.Node})
 			}
-		case !n.Suits(d):
-			// Its owner can edit its selector, and a device is never Lost by its owner's doing.
-			moveAway(c, d)
 		}
 	}
 	if n != nil {
@@ -54,7 +52,8 @@ func repair(c *cycle, node string) {
 
 // queueAfterRepair queues the node's other steps, which are served later.
 func queueAfterRepair(c *cycle, n *state.Node) {
-	hasBorrowers := len(c.view.Devices.BorrowedOn[n.Name]) > 0
+	hasBorrowers := noteEdits(c, n)
+	c.queueRehome(n.Name)
 	if n.Cordoned() {
 		c.addNamed(stepEvacuate, n.Name)
 	}
@@ -81,13 +80,50 @@ func moveAway(c *cycle, d *state.Device) bool {
 	return state.AllSettled(group.Devices) && move(c, group) == nil
 }
 
+// isIdleHold reports whether a device may be moved off its node.
+func isIdleHold(d *state.Device) bool {
+	return d.Settled() && d.Observed.Phase == v1alpha1.PhaseBound && !d.Observed.Kept() && !d.Leaving() && d.Class != nil
+}
+
+// rehome moves the idle devices on which no VM could start, or else has them say why. Their owners can bring
+// that about, so they are never Lost for it.
+func rehome(c *cycle, n *state.Node) {
+	for _, d := range state.OldestFirst(c.view.Devices.OnNode[n.Name]) {
+		if !isIdleHold(d) || !slices.Contains(n.Serves, d.Class) {
+			continue
+		}
+		no := scheduler.CheckHold(c.view, n, d)
+		changed := d.Unstartable.ChangedAt.IsZero() || reasonChanged(c, d.Unstartable, no)
+		if changed {
+			d.Unstartable = state.WaitReason{Refusal: no, ChangedAt: c.now}
+			c.add(stepWriteDevice, d.Key)
+		}
+		switch {
+		case !n.Suits(d):
+			moveAway(c, d)
+		case no != nil && !(n.Cordoned() && d.StaysOnCordon()):
+			moveIfRoom(c, d)
+		}
+	}
+}
+
+// moveIfRoom is moveAway for a device that may be stuck for long, and so does not look again at every release.
+func moveIfRoom(c *cycle, d *state.Device) {
+	group := scheduler.MoveGroup(c.view, d)
+	group.Exclude = []string{d.Observed.Node}
+	c.park(wake.Key{Kind: wake.Room})
+	if n, _ := scheduler.Move(group); n != nil && state.AllSettled(group.Devices) {
+		bindAll(c, group.Devices, n)
+	}
+}
+
 // evacuate moves idle devices off a cordoned node as others come to have room.
 func evacuate(c *cycle, n *state.Node) {
 	if !n.Cordoned() {
 		return
 	}
 	for _, d := range state.OldestFirst(c.view.Devices.OnNode[n.Name]) {
-		if !d.Settled() || d.Observed.Phase != v1alpha1.PhaseBound || d.Leaving() || d.Class == nil {
+		if !isIdleHold(d) {
 			continue
 		}
 		group := scheduler.MoveGroup(c.view, d)

@@ -99,7 +99,10 @@ func reserve(c *cycle, r *placement.Request, node string, verdict preemption.Ver
 func attach(c *cycle, r *placement.Request, node string) {
 	for _, d := range r.Devices {
 		user := v1alpha1.Attachment{Name: r.Pod.VMI.Key.Name, UID: r.Pod.VMI.UID}
-		c.bind(d, state.Binding{Phase: v1alpha1.PhaseAttached, Node: node, VMI: user, Borrowed: r.Borrows()}, r.Replaced...)
+		if to := (state.Binding{Phase: v1alpha1.PhaseAttached, Node: node, VMI: user, Borrowed: r.Borrows()}); to != d.Observed {
+			d.NextNeeds = c.view.NeedsToRemember(r.Pod, d)
+			c.bind(d, to, r.Replaced...)
+		}
 	}
 	for _, d := range r.Replaced {
 		c.add(stepRelease, d.Key)
@@ -113,7 +116,7 @@ func wait(c *cycle, r *placement.Request, outcome scheduler.Outcome) {
 	c.block(outcome.Blocked)
 	c.Apply(c.state.Nominate(p, nil))
 	recordWaitReason(c, p, outcome.Blocked.Refusal)
-	rollBack(c, p.VMI)
+	rollBack(c, p)
 	if len(state.Uncounted(r.Devices))+len(r.Raw) > 0 {
 		c.park(quota.UsageKeys(c.view, p.Key.Namespace)...)
 	}
@@ -124,9 +127,11 @@ func wait(c *cycle, r *placement.Request, outcome scheduler.Outcome) {
 	}
 }
 
-// rollBack keeps a waiting VMI from having only some of its devices, and a preemptible one from having any.
-func rollBack(c *cycle, vmi *state.VMI) {
-	if vmi == nil || vmi.Launched() || c.view.FullyAttached(vmi) && !vmi.Preemptible() {
+// rollBack keeps a waiting VMI from having only some of its devices, and one that is preemptible or cannot be
+// pinned from having any.
+func rollBack(c *cycle, p *state.Pod) {
+	vmi := p.VMI
+	if vmi == nil || vmi.Launched() || c.view.FullyAttached(vmi) && !vmi.Preemptible() && !p.Write.Stuck() {
 		return
 	}
 	for _, d := range state.OldestFirst(vmi.Devices) {

@@ -1,8 +1,6 @@
 package controller
 
 import (
-	"slices"
-
 	"github.com/gpuberth/gpuberth/model/internal/placement"
 	"github.com/gpuberth/gpuberth/model/internal/queue"
 	"github.com/gpuberth/gpuberth/model/internal/quota"
@@ -12,13 +10,16 @@ import (
 
 // The steps, in the order in which they are served. What frees units comes before what takes them.
 const (
-	stepRelease queue.Step = iota
+	stepResume queue.Step = iota
+	stepDeletePod
+	stepRelease
 	stepRepair
 	stepRebind
 	stepEvacuate
 	stepStart
 	stepOrder // served together with stepStart, by age
 	stepClearHolds
+	stepClearBudget
 	stepWindow
 	stepShortenGrace
 	rankBorrow // where stepStart is served for a preemptible VM
@@ -26,11 +27,16 @@ const (
 	stepWriteKubeVirt
 	stepWriteClass
 	stepWriteBudget
+	stepRehome // A tenant can ask for one with each edit, so it comes last.
 )
 
 func runTask(c *cycle, task queue.Task) {
 	v, key := c.view, task.Key
 	switch task.Step {
+	case stepResume:
+		runOn(c, v.Refusals[key], resume)
+	case stepDeletePod:
+		runOn(c, v.Pods.ByKey[key], deletePod)
 	case stepRelease:
 		runOn(c, v.Devices.ByKey[key], release)
 	case stepRepair:
@@ -45,6 +51,8 @@ func runTask(c *cycle, task queue.Task) {
 		runOn(c, v.Devices.ByKey[key], order)
 	case stepClearHolds:
 		runOn(c, v.Nodes[key.Name], clearHolds)
+	case stepClearBudget:
+		clearBudget(c, key.Name)
 	case stepWindow:
 		runOn(c, v.Windows[key.Name], runWindow)
 	case stepShortenGrace:
@@ -57,6 +65,8 @@ func runTask(c *cycle, task queue.Task) {
 		runOn(c, v.Classes.ByName[key.Name], writeClass)
 	case stepWriteBudget:
 		runOn(c, v.Tenants.Budgets[key.Namespace][key.Name], writeBudget)
+	case stepRehome:
+		runOn(c, v.Nodes[key.Name], rehome)
 	}
 }
 
@@ -67,8 +77,26 @@ func runOn[T any](c *cycle, entry *T, step func(*cycle, *T)) {
 	}
 }
 
-// visitsPerRetry is the cost of a retry that looks at no node.
-const visitsPerRetry = 20
+const (
+	// visitsPerRetry is the cost of a retry that looks at no node.
+	visitsPerRetry = 20
+	// visitsPerNode is what an ordinary start may spend on each node, as it scores them all and tries each.
+	visitsPerNode = 8
+)
+
+// wasted returns how many of a task's visits count against its namespace: all if it has to wait, and otherwise
+// those that only unusual rules explain.
+func wasted(c *cycle, visits int) int {
+	switch {
+	case c.turn.Key.Namespace == "":
+		return 0
+	case c.blocked == nil:
+		return visits - visitsPerNode*len(c.view.Nodes)
+	case len(c.blocked.WaitFor) > 0:
+		return visits // It is not tried again in vain.
+	}
+	return visits + visitsPerRetry
+}
 
 func policy(v *state.View) queue.Policy {
 	return queue.Policy{
@@ -77,16 +105,10 @@ func policy(v *state.View) queue.Policy {
 		Opens:     func(event queue.Event) func(*wake.Need) bool { return opens(v, event) },
 		MayBackOff: func(task queue.Task) bool {
 			if task.Step != stepStart {
-				return false
+				return task.Step == stepOrder || task.Step == stepRebind || task.Step == stepWriteDevice
 			}
 			p := v.Pods.ByKey[task.Key]
-			return p != nil && p.Gated && p.Wait.Refusal != nil && p.Nomination == nil
-		},
-		RetryCost: func(keys []wake.Key) int {
-			if slices.ContainsFunc(keys, func(k wake.Key) bool { return k.Kind == wake.PodLeft || k.Kind == wake.Borrowable }) {
-				return visitsPerRetry + len(v.Nodes)
-			}
-			return visitsPerRetry
+			return p != nil && p.Gated && p.Fit.Node() == ""
 		},
 	}
 }
@@ -100,7 +122,7 @@ func sortKey(v *state.View, task queue.Task) (queue.SortKey, bool) {
 		if d == nil {
 			return key, false
 		}
-		key.Rank, key.Age = min(task.Step, stepStart), d.Object.CreationTimestamp.Time
+		key.Rank, key.Age = min(task.Step, stepStart), d.OrderedAt()
 	case stepStart:
 		switch p := v.Pods.ByKey[task.Key]; {
 		case p == nil || p.Object == nil:

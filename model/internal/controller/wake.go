@@ -50,6 +50,7 @@ func (c *Controller) wakeFor(change state.Change) {
 		c.notify(wake.Node, change.Name)
 		c.notify(wake.EarmarkedNode, change.Name)
 		c.notify(wake.Topology, "")
+		c.notify(wake.Room, "")
 	case state.PoolJoined:
 		c.wakeForBucket(change.Pool, change.Node, state.Bucket{}, change.Bucket)
 		c.wakeForRecount(change.Pool)
@@ -76,6 +77,7 @@ func (c *Controller) wakeFor(change state.Change) {
 		c.notify(wake.Usage, change.Namespace)
 	case state.LimitsChanged:
 		c.notify(wake.Limits, change.Namespace)
+		c.queueClearBudget(change.Namespace)
 	case state.BudgetUpdated:
 		c.add(stepWriteBudget, object.KeyOf(change.Budget.Object))
 	case state.NamespaceLabelled:
@@ -109,6 +111,9 @@ func (c *Controller) wakeFor(change state.Change) {
 	case state.VMChanged:
 		for _, d := range v.DevicesOf(change.VM) {
 			c.queueDevice(d)
+			if d.Observed.Phase == v1alpha1.PhaseBound {
+				c.notify(wake.Room, "") // What it keeps may have shrunk.
+			}
 		}
 	case state.VMIChanged:
 		c.queueVMI(change.VMI, change.References)
@@ -117,12 +122,11 @@ func (c *Controller) wakeFor(change state.Change) {
 		if change.Unscheduled {
 			c.add(stepStart, change.Pod.Key)
 		}
-		if change.Pod.VMI.Borrows() {
-			c.add(stepShortenGrace, change.Pod.Key)
-		}
+		c.queueEnd(change.Pod)
 	case state.PodRemoved:
 		c.queue.Forget(queue.Task{Step: stepStart, Key: change.Pod.Key})
 	case state.PodPlaced:
+		c.queueRehome(change.Pod.Node())
 		c.notify(wake.Pods, change.Pod.Namespace())
 		c.notify(wake.Pods, "")
 	case state.PodLeft:
@@ -131,12 +135,14 @@ func (c *Controller) wakeFor(change state.Change) {
 		c.warn(misaligned(v, change))
 	case state.VolumesChanged:
 		c.notify(wake.Volumes, "")
+		c.notify(wake.Room, "")
 	}
 }
 
 func (c *Controller) wakeForBucket(pool *state.Pool, n *state.Node, before, after state.Bucket) {
 	if after.Free > before.Free {
 		c.notifyFrom(n, wake.UnitsFreed, pool)
+		c.notify(wake.Room, "")
 	}
 	if after.Free != before.Free || after.Kept != before.Kept || after.SetAside != before.SetAside {
 		c.wakeForRecount(pool)
@@ -174,6 +180,7 @@ func (c *Controller) wakeForUsage(namespace string) {
 				c.queue.Add(task)
 			}
 		}
+		c.queueClearBudget(at)
 		c.notify(wake.Usage, at)
 		c.notify(wake.UsageCounted, at)
 	}
@@ -183,7 +190,9 @@ func (c *Controller) wakeForRoom(left *fit.Pod, n *state.Node) {
 	if n != nil {
 		for _, m := range n.Pools {
 			c.notify(wake.PodLeft, string(m.Pool.Resource))
+			c.notify(wake.Room, "")
 		}
+		c.queueRehome(n.Name)
 	}
 	c.notify(wake.Pods, left.Namespace())
 	c.notify(wake.Pods, "")
@@ -241,10 +250,32 @@ func (c *Controller) queueVMI(vmi *state.VMI, references []message.Reference) {
 			c.add(stepWriteDevice, vmi.DeviceKey(ref))
 		}
 	}
-	if vmi.Borrows() {
-		for p := range vmi.Pods {
-			c.add(stepShortenGrace, p.Key)
+	for p := range vmi.Pods {
+		c.queueEnd(p)
+	}
+}
+
+func (c *Controller) queueEnd(p *state.Pod) {
+	if p.Stray || p.VMI != nil && p.VMI.EvictedFor != "" {
+		c.add(stepDeletePod, p.Key)
+	}
+	if p.VMI.Borrows() {
+		c.add(stepShortenGrace, p.Key)
+	}
+}
+
+func (c *Controller) queueRehome(node string) {
+	for d := range c.view.Devices.OnNode[node] {
+		if d.Observed.Phase == v1alpha1.PhaseBound {
+			c.addNamed(stepRehome, node)
+			return
 		}
+	}
+}
+
+func (c *Controller) queueClearBudget(namespace string) {
+	if len(c.view.Tenants.Budgets[namespace]) > 0 && c.view.Ledger.HasBorrowers(namespace) {
+		c.addNamed(stepClearBudget, namespace)
 	}
 }
 
@@ -273,6 +304,7 @@ func (c *Controller) queueWindows() {
 
 func (c *Controller) queueBudgets() {
 	for namespace, budgets := range c.view.Tenants.Budgets {
+		c.queueClearBudget(namespace)
 		for name := range budgets {
 			c.add(stepWriteBudget, object.Key{Namespace: namespace, Name: name})
 		}

@@ -22,6 +22,8 @@ type Decision struct {
 	Holders []*state.Device
 	// Earmark is zero if they are to have none.
 	Earmark state.Earmark
+	// DipSince is since when that node has been down or has offered nothing. It is zero if it does not.
+	DipSince time.Time
 	// Wait is what could change the decision. It has no Refusal.
 	Wait refusal.Blocked
 }
@@ -32,7 +34,7 @@ func ForOrder(v *state.View, d *state.Device, now time.Time) Decision {
 		return Decision{}
 	}
 	devices := []*state.Device{d}
-	from := d.Object.CreationTimestamp.Add(v.Options.EarmarkAfter)
+	from := d.OrderedAt().Add(v.Options.EarmarkAfter)
 	return waiter{view: v, Request: &placement.Request{Devices: devices}, holders: devices, from: from}.decide(now)
 }
 

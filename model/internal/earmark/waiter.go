@@ -36,7 +36,9 @@ func (w waiter) decide(now time.Time) Decision {
 		return decision
 	}
 	var current state.Earmark
+	dipSince := now
 	for _, d := range w.holders {
+		dipSince = cmp.Or(d.EarmarkDipSince, dipSince)
 		current, w.from = cmp.Or(current, d.Observed.Earmark), wake.Later(w.from, ExpiredAt(d).Add(after))
 	}
 	namespace := w.holders[0].Key.Namespace
@@ -47,6 +49,9 @@ func (w waiter) decide(now time.Time) Decision {
 		decision.Wait.On(quota.UsageKeys(v, namespace)...)
 	case n != nil && w.couldFree(n):
 		decision.Earmark = current
+	case n != nil && w.dips(n) && now.Before(dipSince.Add(v.Options.LossGrace)):
+		decision.Earmark, decision.DipSince = current, dipSince
+		decision.Wait.RetryBy(dipSince.Add(v.Options.LossGrace))
 	case now.Before(w.from):
 		decision.Wait.RetryBy(w.from)
 	case len(lists.Without(v.Devices.Earmarking[namespace].UnsortedList(), w.holders)) > 0:
@@ -65,6 +70,11 @@ func (w waiter) decide(now time.Time) Decision {
 		}
 	}
 	return decision
+}
+
+// dips reports whether a node is as it is while it, its kubelet or its agent restarts.
+func (w waiter) dips(n *state.Node) bool {
+	return !n.Ready || slices.ContainsFunc(w.holders, func(d *state.Device) bool { return n.Allocatable[d.Class.Resource] == 0 })
 }
 
 // withinBudgets reports whether the waiter could bind even if every other order that has an earmark had. A tenant

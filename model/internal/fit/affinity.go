@@ -16,12 +16,18 @@ type term struct {
 	namespaces        []string
 	namespaceSelector labels.Selector // may be nil
 	topologyKey       string
+	size              int
 }
 
 func newTerms(namespace string, specs []corev1.PodAffinityTerm) []term {
 	var terms []term
+	size := 0
 	for _, spec := range specs {
-		t := term{selector: selectorOf(spec.LabelSelector), namespaces: spec.Namespaces, topologyKey: spec.TopologyKey}
+		size += termSize(&spec)
+		if size > maxPodRules {
+			break
+		}
+		t := term{selector: selectorOf(spec.LabelSelector), namespaces: spec.Namespaces, topologyKey: spec.TopologyKey, size: termSize(&spec)}
 		if spec.NamespaceSelector != nil {
 			t.namespaceSelector = selectorOf(spec.NamespaceSelector)
 		} else if len(t.namespaces) == 0 {
@@ -65,6 +71,7 @@ func (c *Cluster) matchesAll(terms []term, pod *Pod) bool {
 func (v View) eachMatch(t term, visit func(*Pod)) {
 	c := v.cluster
 	scan := func(namespace string) {
+		v.Test(len(c.inNamespace[namespace]) * t.size)
 		for pod := range v.present(c.inNamespace[namespace]) {
 			if c.matches(t, pod) {
 				visit(pod)
@@ -120,13 +127,15 @@ func (v View) affinityOf(obj *corev1.Pod, pod *Pod, evictable func(*Pod) bool) a
 		c.mark(into, key, other)
 	}
 	ruleOut := func(into domains, key string, other *Pod) { markApart(into, a.ruledOutBy, key, other) }
-	if spec := obj.Spec.Affinity; spec != nil && spec.PodAffinity != nil {
-		a.required = newTerms(obj.Namespace, spec.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution)
-	}
+	a.required = newTerms(obj.Namespace, requiredAffinity(&obj.Spec))
 	// The scheduler counts only the pods that match every affinity term.
-	for _, t := range a.required {
-		v.eachMatch(t, func(other *Pod) {
-			if c.matchesAll(a.required, other) {
+	if len(a.required) > 0 {
+		v.eachMatch(a.required[0], func(other *Pod) {
+			v.Test(len(a.required))
+			if !c.matchesAll(a.required, other) {
+				return
+			}
+			for _, t := range a.required {
 				c.mark(a.wanted, t.topologyKey, other)
 				markApart(a.lasting, a.wantedFor, t.topologyKey, other)
 			}

@@ -2,7 +2,6 @@ package fit
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -21,6 +20,7 @@ type Check struct {
 	spread       []spread
 	volumes      volumes
 	evictable    func(*Pod) bool
+	nodeRules    int
 }
 
 // Check prepares to test nodes for a pod that is on no node in this view, and that will be given some more tolerations.
@@ -37,6 +37,7 @@ func (v View) Check(obj *corev1.Pod, pod *Pod, tolerations []corev1.Toleration, 
 		nodeAffinity: nodeaffinity.GetRequiredNodeAffinity(obj),
 		affinity:     v.affinityOf(obj, pod, evictable),
 		volumes:      v.volumesOf(pod),
+		nodeRules:    nodeRules(&obj.Spec),
 	}
 	check.spread = check.spreadOf(obj)
 	return check
@@ -66,7 +67,7 @@ func (k *Check) Filter(node *Node) string {
 		return fmt.Sprintf("the taint %s is not tolerated", taint.ToString())
 	}
 	if name, found := k.lacks(node); found {
-		return fmt.Sprintf("insufficient %s (the pod asks for %s)", name, format(name, k.pod.Requests[name]))
+		return fmt.Sprintf("insufficient %s (the pod asks for %s)", name, Format(name, k.pod.Requests[name]))
 	}
 	for _, filter := range []func(*Node) string{k.portFilter, k.affinity.filter, k.spreadFilter, k.volumeFilter} {
 		if why := filter(node); why != "" {
@@ -81,13 +82,7 @@ func (k *Check) lacks(node *Node) (corev1.ResourceName, bool) {
 	if _, found := Lacks(node.Allocatable, requested, k.pod.Requests); !found {
 		return "", false
 	}
-	requested = maps.Clone(requested)
-	for other := range k.view.podsOn(node) {
-		if k.evictable(other) {
-			requested.add(other.Requests, -1)
-		}
-	}
-	return Lacks(node.Allocatable, requested, k.pod.Requests)
+	return Lacks(node.Allocatable, k.view.Lasting(node, k.evictable), k.pod.Requests)
 }
 
 // Blockers returns the evictable pods that keep this one off a node by a port or by anti-affinity.
@@ -127,6 +122,7 @@ func (k *Check) Anchors(node *Node) (anchors []*Pod) {
 }
 
 func (k *Check) selects(node *Node) bool {
+	k.view.Test(k.nodeRules)
 	// The error is that of a malformed term, which matches nothing.
 	match, _ := k.nodeAffinity.Match(node.Object)
 	return match

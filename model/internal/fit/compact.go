@@ -15,8 +15,8 @@ type packedLabels struct{ unique.Handle[string] }
 const labelEnd = "\x00"
 
 func pack(labels map[string]string) packedLabels {
-	fields := make([]string, 0, 2*len(labels)+1)
-	for _, key := range slices.Sorted(maps.Keys(labels)) {
+	fields := make([]string, 0, 2*min(len(labels), maxLabels)+1)
+	for _, key := range first(slices.Sorted(maps.Keys(labels)), maxLabels) {
 		fields = append(fields, key, labels[key])
 	}
 	return packedLabels{unique.Make(strings.Join(append(fields, ""), labelEnd))}

@@ -36,19 +36,19 @@ type ties struct {
 // noTies is shared, and never modified.
 var noTies ties
 
-// NewPod returns a pod that is on no node yet.
+// NewPod returns a pod that is on no node yet. Of one that fails CheckSize, what is past the limits is left out.
 func NewPod(obj *corev1.Pod) *Pod {
 	pod := &Pod{
 		Requests:    resourcesOf(resourcehelper.PodRequests(obj, resourcehelper.PodResourcesOptions{UseStatusResources: true})),
 		namespace:   obj.Namespace,
 		labels:      pack(obj.Labels),
 		terminating: obj.DeletionTimestamp != nil,
-		ties:        &ties{ports: hostPorts(obj)},
+		ties: &ties{
+			ports:        first(hostPorts(&obj.Spec), maxPodRules),
+			antiAffinity: newTerms(obj.Namespace, requiredAntiAffinity(&obj.Spec)),
+		},
 	}
 	pod.Requests[corev1.ResourcePods] = 1
-	if affinity := obj.Spec.Affinity; affinity != nil && affinity.PodAntiAffinity != nil {
-		pod.antiAffinity = newTerms(obj.Namespace, affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution)
-	}
 	for i := range obj.Spec.Volumes {
 		switch volume := &obj.Spec.Volumes[i]; {
 		case volume.PersistentVolumeClaim != nil:
@@ -58,6 +58,7 @@ func NewPod(obj *corev1.Pod) *Pod {
 		}
 	}
 	if pod.HasClaims() {
+		pod.claims = first(pod.claims, maxNodeRules)
 		pod.turn = &turn{ptr.Deref(obj.Spec.Priority, 0), obj.CreationTimestamp.Unix(), obj.Name}
 	} else if len(pod.ports) == 0 && !pod.Repels() {
 		pod.ties = &noTies
@@ -92,6 +93,14 @@ func (p *Pod) HasClaims() bool {
 	return len(p.claims) > 0
 }
 
+// ClaimNames returns the names of the pod's persistent volume claims.
+func (p *Pod) ClaimNames() (names []string) {
+	for _, claim := range p.claims {
+		names = append(names, claim.Name)
+	}
+	return names
+}
+
 func (p *Pod) repels() []string {
 	return namespacesOf(p.antiAffinity)
 }
@@ -104,7 +113,7 @@ type hostPort struct {
 
 const everyAddress = "0.0.0.0"
 
-func hostPorts(obj *corev1.Pod) []hostPort {
+func hostPorts(spec *corev1.PodSpec) []hostPort {
 	var ports []hostPort
 	add := func(container *corev1.Container) {
 		for _, port := range container.Ports {
@@ -113,13 +122,13 @@ func hostPorts(obj *corev1.Pod) []hostPort {
 			}
 		}
 	}
-	for i := range obj.Spec.InitContainers {
-		if container := &obj.Spec.InitContainers[i]; ptr.Deref(container.RestartPolicy, "") == corev1.ContainerRestartPolicyAlways {
+	for i := range spec.InitContainers {
+		if container := &spec.InitContainers[i]; ptr.Deref(container.RestartPolicy, "") == corev1.ContainerRestartPolicyAlways {
 			add(container)
 		}
 	}
-	for i := range obj.Spec.Containers {
-		add(&obj.Spec.Containers[i])
+	for i := range spec.Containers {
+		add(&spec.Containers[i])
 	}
 	return ports
 }

@@ -2,6 +2,7 @@ package fit
 
 import (
 	"math"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -46,7 +47,8 @@ func Lacks(total, used, request Resources) (lacking corev1.ResourceName, found b
 	return lacking, found
 }
 
-func format(name corev1.ResourceName, amount int64) string {
+// Format writes an amount as a quantity. Bytes are rounded up to whole mebibytes.
+func Format(name corev1.ResourceName, amount int64) string {
 	if name == corev1.ResourceCPU {
 		return resource.NewMilliQuantity(amount, resource.DecimalSI).String()
 	}
@@ -55,4 +57,9 @@ func format(name corev1.ResourceName, amount int64) string {
 		return resource.NewQuantity((amount+mebi-1)/mebi*mebi, resource.BinarySI).String()
 	}
 	return resource.NewQuantity(amount, resource.DecimalSI).String()
+}
+
+// IsRoom reports whether a resource is CPU, memory or huge pages.
+func IsRoom(name corev1.ResourceName) bool {
+	return name == corev1.ResourceCPU || name == corev1.ResourceMemory || strings.HasPrefix(string(name), corev1.ResourceHugePagesPrefix)
 }

@@ -30,14 +30,33 @@ func (k *Check) spreadOf(obj *corev1.Pod) []spread {
 			hard = append(hard, constraint)
 		}
 	}
+	if len(hard) == 0 {
+		return nil
+	}
+	var nodes []spreadNode
+	for _, node := range k.view.cluster.nodes {
+		unlabelled := func(c corev1.TopologySpreadConstraint) bool {
+			return !labels.Set(node.Object.Labels).Has(c.TopologyKey)
+		}
+		if !slices.ContainsFunc(hard, unlabelled) {
+			nodes = append(nodes, spreadNode{node.Object, k.selects(node), k.keptOff(node)})
+		}
+	}
 	spreads := make([]spread, len(hard))
 	for i := range hard {
-		spreads[i] = k.count(&hard[i], hard)
+		spreads[i] = k.count(&hard[i], nodes)
 	}
 	return spreads
 }
 
-func (k *Check) count(constraint *corev1.TopologySpreadConstraint, all []corev1.TopologySpreadConstraint) spread {
+// spreadNode has the labels of all of a pod's constraints.
+type spreadNode struct {
+	*corev1.Node
+	selected, keptOff bool
+}
+
+func (k *Check) count(constraint *corev1.TopologySpreadConstraint, nodes []spreadNode) spread {
+	k.view.Test(len(nodes) + len(k.view.cluster.inNamespace[k.pod.namespace])*selectorSize(constraint.LabelSelector))
 	selector := selectorOf(constraint.LabelSelector)
 	for _, key := range constraint.MatchLabelKeys {
 		if value, ok := k.pod.labels.Lookup(key); ok {
@@ -62,14 +81,10 @@ func (k *Check) count(constraint *corev1.TopologySpreadConstraint, all []corev1.
 			s.byNode[other.node]++
 		}
 	}
-	for name, node := range k.view.cluster.nodes {
-		unlabelled := slices.ContainsFunc(all, func(c corev1.TopologySpreadConstraint) bool {
-			return !labels.Set(node.Object.Labels).Has(c.TopologyKey)
-		})
-		if unlabelled || honorAffinity && !k.selects(node) || honorTaints && k.keptOff(node) {
-			continue
+	for _, node := range nodes {
+		if (node.selected || !honorAffinity) && !(node.keptOff && honorTaints) {
+			s.byDomain[node.Labels[s.key]] += s.byNode[node.Name]
 		}
-		s.byDomain[node.Object.Labels[s.key]] += s.byNode[name]
 	}
 	if len(s.byDomain) >= max(minDomains, 1) {
 		s.lowest = slices.Min(slices.Collect(maps.Values(s.byDomain)))

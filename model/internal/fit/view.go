@@ -12,6 +12,28 @@ import (
 type View struct {
 	cluster *Cluster
 	absent  []*Pod
+	visits  *int // nil if they are not counted
+}
+
+// testsPerVisit is how many tests of labels take about as long as a visit to a node.
+const testsPerVisit = 8
+
+// Counting returns the view that adds up the work done through it, in visits to a node.
+func (v View) Counting(visits *int) View {
+	v.visits = visits
+	return v
+}
+
+// Visit counts some work.
+func (v View) Visit(visits int) {
+	if v.visits != nil {
+		*v.visits += visits
+	}
+}
+
+// Test counts some tests of labels as work.
+func (v View) Test(tests int) {
+	v.Visit(tests / testsPerVisit)
 }
 
 // View returns the cluster as it stands, now and after later changes.
@@ -32,6 +54,17 @@ func (v View) Requested(node string) Resources {
 		if pod.node == node {
 			requested = maps.Clone(requested)
 			requested.add(pod.Requests, -1)
+		}
+	}
+	return requested
+}
+
+// Lasting is Requested, without the pods that can be evicted.
+func (v View) Lasting(node *Node, evictable func(*Pod) bool) Resources {
+	requested := maps.Clone(v.Requested(node.Object.Name))
+	for other := range v.podsOn(node) {
+		if evictable(other) {
+			requested.add(other.Requests, -1)
 		}
 	}
 	return requested

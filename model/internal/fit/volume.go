@@ -24,6 +24,11 @@ func (c *Cluster) SetClaim(key types.NamespacedName, claim *corev1.PersistentVol
 	}
 }
 
+// Claim returns nil if there is none of that name.
+func (c *Cluster) Claim(key types.NamespacedName) *corev1.PersistentVolumeClaim {
+	return c.claims[key]
+}
+
 // SetStorageClass records a storage class, or with nil that it has gone.
 func (c *Cluster) SetStorageClass(name string, class *storagev1.StorageClass) {
 	setOrDelete(c.storageClasses, name, class)

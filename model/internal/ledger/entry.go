@@ -44,6 +44,8 @@ const (
 	RawNameQuota
 	// EarmarkedQuota are the units of Pending devices that have an earmark. They count only against further earmarks.
 	EarmarkedQuota
+	// IdleQuota are those of GuaranteedQuota that are held and idle, and so could be lent. They count for nothing.
+	IdleQuota
 )
 
 // OnNode reports whether the account of such an entry is a node.

@@ -23,7 +23,7 @@ func New(tenants *tree.Tree) *Ledger {
 
 // View returns the ledger as it stands, now and after later changes.
 func (l *Ledger) View() View {
-	return View{ledger: l, tree: l.tree}.Ignore(EarmarkedQuota)
+	return View{ledger: l, tree: l.tree}.Ignore(EarmarkedQuota, IdleQuota)
 }
 
 // Replace books new entries in place of a holder's old ones, and returns the difference.

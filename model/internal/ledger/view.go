@@ -100,6 +100,12 @@ func (v View) HasBorrowers(namespace string) bool {
 	return slices.ContainsFunc(v.ledger.subtrees[namespace], func(s sum) bool { return s.kind == BorrowedQuota })
 }
 
+// Unshared returns how many more units of a class would count once in a subtree, if its idle holds were lent to its borrowers.
+func (v View) Unshared(namespace, class string) int64 {
+	booked := v.ledger.subtrees[namespace]
+	return max(min(booked.of(IdleQuota, class), booked.of(BorrowedQuota, class))-booked.of(SharedQuota, class), 0)
+}
+
 // OwnRawName returns the RawNameQuota that is booked in one namespace, without those below it.
 func (v View) OwnRawName(namespace, resource string) int64 {
 	return v.ledger.namespaces[namespace].of(RawNameQuota, resource)

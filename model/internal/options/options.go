@@ -14,6 +14,8 @@ type Options struct {
 	LossGrace time.Duration
 	// StartGrace is how long a starting VM waits for such a node.
 	StartGrace time.Duration
+	// RestartGrace is how long a VM that holds nothing keeps its GPUs between two VMIs. 0 keeps none.
+	RestartGrace time.Duration
 	// ScheduleGrace is how long kube-scheduler may refuse a pinned pod.
 	ScheduleGrace time.Duration
 	// ReclaimGrace is the longest that a preemptible VM may take to shut down.
@@ -29,7 +31,7 @@ type Options struct {
 // Default returns the settings that apply when the operator gives none.
 func Default() Options {
 	return Options{
-		LossGrace: 5 * time.Minute, StartGrace: time.Minute, ScheduleGrace: time.Minute,
+		LossGrace: 5 * time.Minute, StartGrace: time.Minute, RestartGrace: 6 * time.Minute, ScheduleGrace: time.Minute,
 		ReclaimGrace: 2 * time.Minute, EarmarkAfter: time.Minute, EarmarkFor: 12 * time.Hour,
 		ManagePermittedHostDevices: true,
 	}
@@ -43,6 +45,7 @@ func (o Options) Validate() error {
 	}{
 		{"loss-grace", o.LossGrace, 0},
 		{"start-grace", o.StartGrace, 0},
+		{"restart-grace", o.RestartGrace, 0},
 		{"schedule-grace", o.ScheduleGrace, time.Second},
 		{"reclaim-grace", o.ReclaimGrace, 0},
 		{"earmark-after", o.EarmarkAfter, 0},

@@ -117,6 +117,7 @@ func scorerFor(v *state.View, r *Request, resource corev1.ResourceName) *score.S
 
 // scoreOf adds the scores of a request's classes.
 func scoreOf(v *state.View, r *Request, n *state.Node) (sum int64) {
+	v.Cluster.Visit(1)
 	use := func(resource corev1.ResourceName) score.Use {
 		u := score.Use{Requested: v.Cluster.Requested(n.Name)[resource], Allocatable: n.Allocatable[resource]}
 		if r.Pod != nil {

@@ -77,6 +77,7 @@ func (s *Search) Ranked(diagnosis *Diagnosis) iter.Seq[*state.Node] {
 }
 
 func (s *Search) accepts(n *state.Node, diagnosis *Diagnosis) bool {
+	s.View.Cluster.Visit(1)
 	if slices.Contains(s.Exclude, n.Name) || !s.HasUnits(s.View, n) {
 		return false
 	}

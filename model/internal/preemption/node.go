@@ -55,8 +55,8 @@ func Possible(v *state.View, r *placement.Request, podFit *placement.PodFit, n *
 }
 
 // ForHolds returns the borrowers that run on the units of idle devices which do not lend to them.
-// They are evicted ahead of time, so that the VMs of those devices start at once.
-func ForHolds(v *state.View, n *state.Node) []*state.VMI {
+// They are evicted ahead of time, so that the VMs of those devices start at once. The units of the devices in except are left to them.
+func ForHolds(v *state.View, n *state.Node, except []*state.Device) []*state.VMI {
 	resources := sets.Set[corev1.ResourceName]{}
 	for d := range v.Devices.BorrowedOn[n.Name] {
 		// A dip in allocatable is not a loss, and over-booking is for the node's repair to deal with.
@@ -64,7 +64,7 @@ func ForHolds(v *state.View, n *state.Node) []*state.VMI {
 			resources.Insert(d.Class.Resource)
 		}
 	}
-	nothing := &placement.Request{}
+	nothing := &placement.Request{Replaced: except}
 	p := newPreemption(v, nothing, nil, n)
 	for _, resource := range sets.List(resources) {
 		// A card that fails under a VM evicts nobody by itself.

@@ -108,8 +108,17 @@ func (p *preemption) limits(gone []*state.VMI) (limits quota.Limits) {
 	if p.budgets == nil {
 		return nil
 	}
-	var entries []ledger.Entry
-	absent, nodes := sets.New(p.request.Involved()...), sets.Set[string]{}
+	v := p.budgets.Suppose(leaving(p.view, gone, p.request.Involved())...)
+	limits = p.limitsIn(v)
+	for i, guaranteed := range p.limitsIn(v.WithoutBorrowers()) {
+		limits[i].Max = max(limits[i].Max, guaranteed.Used)
+	}
+	return limits
+}
+
+// leaving returns the change in the budgets if some borrowers had gone, and some devices lent no more.
+func leaving(v *state.View, gone []*state.VMI, lenders []*state.Device) (entries []ledger.Entry) {
+	absent, nodes := sets.New(lenders...), sets.Set[string]{}
 	for _, vmi := range gone {
 		devices := vmi.Devices.UnsortedList()
 		entries = append(entries, ledger.Negated(state.QuotaEntries(ledger.BorrowedQuota, devices))...)
@@ -121,14 +130,9 @@ func (p *preemption) limits(gone []*state.VMI) (limits quota.Limits) {
 		}
 	}
 	for node := range nodes {
-		entries = append(entries, p.view.SharedQuotaChange(node, nil, absent.Has)...)
+		entries = append(entries, v.SharedQuotaChange(node, nil, absent.Has)...)
 	}
-	v := p.budgets.Suppose(entries...)
-	limits = p.limitsIn(v)
-	for i, guaranteed := range p.limitsIn(v.WithoutBorrowers()) {
-		limits[i].Max = max(limits[i].Max, guaranteed.Used)
-	}
-	return limits
+	return entries
 }
 
 // limitsIn leaves out a class that may no longer be ordered, which has no limit to keep to.
@@ -173,8 +177,8 @@ func (p *preemption) candidates() []*state.VMI {
 }
 
 // selectVictims returns the fewest running borrowers that must end, and those at the gate that must let go.
-// Borrowers that are ending already count as gone. One on a node that is not ready could take
-// minutes to end, so it is counted on only if the others will not do.
+// Borrowers that are ending already count as gone. One on a node that is not ready, or that
+// cannot be deleted, could take long to end, so it is counted on only if the others will not do.
 func (p *preemption) selectVictims() (running, starting []*state.VMI) {
 	if fewest.Met(p.lacks(nil)) {
 		return nil, nil
@@ -182,7 +186,7 @@ func (p *preemption) selectVictims() (running, starting []*state.VMI) {
 	candidates := p.candidates()
 	reachable := lists.Where(candidates, func(vmi *state.VMI) bool {
 		n := p.view.Nodes[vmi.Node()]
-		return n != nil && n.Ready
+		return n != nil && n.Ready && !vmi.Unevictable()
 	})
 	if len(reachable) < len(candidates) && fewest.Met(p.lacks(reachable)) {
 		candidates = reachable

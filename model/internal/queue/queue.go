@@ -45,10 +45,8 @@ type Policy struct {
 	Available func(*wake.Need) bool
 	// Opens returns a quicker test than Available, for the needs that one event may have met.
 	Opens func(Event) func(*wake.Need) bool
-	// MayBackOff reports whether a task has been refused before, and holds nothing that others wait for.
+	// MayBackOff reports whether a task is one tenant's, and holds nothing that others wait for.
 	MayBackOff func(Task) bool
-	// RetryCost estimates how many nodes a task has visited, from what it waits for now.
-	RetryCost func([]wake.Key) int
 }
 
 // position is a task with its sort key.
@@ -77,7 +75,6 @@ type Turn struct {
 
 	wokenBy     []*waitList // each wakes its next task once this one has run
 	onlyByLists bool        // nothing else has woken it
-	retry       bool
 }
 
 // Queue is not safe for use by several goroutines.
@@ -105,7 +102,7 @@ func New(policy Policy) *Queue {
 		waitsOn: map[Task][]wake.Key{},
 		lists:   newWaitLists(),
 		timers:  newTimers(),
-		backoff: backoff{wasted: map[string]int{}},
+		backoff: backoff{wasted: map[string]int{}, turns: map[string][]*Turn{}},
 	}
 }
 
@@ -135,15 +132,14 @@ func (q *Queue) Pop() *Turn {
 	if turn.onlyByLists && !slices.ContainsFunc(turn.wokenBy, func(l *waitList) bool { return q.policy.Available(&l.need) }) {
 		return nil
 	}
-	turn.retry = q.isRetry(turn)
 	q.Forget(turn.Task)
 	return turn
 }
 
-// Done follows a task that has run.
-func (q *Queue) Done(turn *Turn) {
-	if turn.retry && q.isRetry(turn) {
-		q.backoff.wasted[turn.Key.Namespace] += q.policy.RetryCost(q.waitsOn[turn.Task])
+// Done follows a task that has run, and has visited so many nodes in vain.
+func (q *Queue) Done(turn *Turn, wasted int) {
+	if wasted > 0 {
+		q.backoff.wasted[turn.Key.Namespace] += wasted
 	}
 	for _, l := range turn.wokenBy {
 		q.wakeNext(l)

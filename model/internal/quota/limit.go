@@ -133,6 +133,14 @@ func checkGrant(v *state.View, path []string, c *state.Class) *refusal.Refusal {
 	return nil
 }
 
+// OwnLimits returns what one namespace's own budgets set for some classes. What a starting VM has yet to reclaim is not counted.
+func OwnLimits(v *state.View, namespace string, classes []*state.Class) (limits Limits) {
+	for _, c := range classes {
+		limits = append(limits, budgetLimits(v, namespace, c, v.Ledger.Ignore(ledger.NominatedQuota).Usage(namespace))...)
+	}
+	return limits
+}
+
 // budgetLimits returns those of one namespace's budgets.
 func budgetLimits(v *state.View, namespace string, c *state.Class, usage ledger.Usage) (limits Limits) {
 	total, memory := totals(v, usage)

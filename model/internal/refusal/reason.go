@@ -1,5 +1,7 @@
 package refusal
 
+import "github.com/gpuberth/gpuberth/internal/message"
+
 // Reason says in one word why something is refused or waits. It is the reason of conditions and events.
 type Reason string
 
@@ -16,6 +18,10 @@ const (
 	ClassNotReady Reason = "ClassNotReady"
 	// TooManyOrders refuses a device in a namespace that has too many Pending ones.
 	TooManyOrders Reason = "TooManyOrders"
+	// Restoring is for a restored order, which lets those that had a node go first.
+	Restoring Reason = "Restoring"
+	// WriteFailed is for a device or a pod that the API server does not let the binder write.
+	WriteFailed Reason = message.WriteFailed
 	// InvalidRequest is for what could not work in any cluster.
 	InvalidRequest Reason = "InvalidRequest"
 )
@@ -35,6 +41,9 @@ const (
 	// NotAligned is for a pod that kubelet rejected under its Topology Manager or CPU Manager policy.
 	NotAligned Reason = "NotAligned"
 )
+
+// VMNotFound is why no VM can start on a restored hold whose own has not been restored.
+const VMNotFound Reason = "VMNotFound"
 
 // NotMigratable is why the migration of a VM with a class's GPUs is refused, or made to fail.
 const NotMigratable Reason = "NotMigratable"

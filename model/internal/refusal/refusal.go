@@ -32,6 +32,17 @@ func New(reason Reason, format string, args ...any) *Refusal {
 	return &Refusal{Reason: reason, Message: fmt.Sprintf(format, args...)}
 }
 
+// Unwritable is for an object whose writes the API server keeps refusing.
+func Unwritable(kind, name string) *Refusal {
+	return New(WriteFailed, "the API server refuses the binder's writes to the %s %s, so no GPUs are set aside for it; "+
+		"the event %s has the cause, and the binder tries again every minute", kind, name, WriteFailed)
+}
+
+// TooLarge is for a pod or a VM that is past a limit on its rules.
+func TooLarge(cause error) *Refusal {
+	return New(InvalidRequest, "it cannot be given GPUs: %v; use fewer, say by giving the nodes or pods a label in common", cause)
+}
+
 // String returns the reason and the message.
 func (r *Refusal) String() string {
 	return string(r.Reason) + ": " + r.Message

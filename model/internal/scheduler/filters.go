@@ -1,15 +1,9 @@
 package scheduler
 
 import (
-	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
-	virtv1 "kubevirt.io/api/core/v1"
-
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
-	"github.com/gpuberth/gpuberth/model/internal/object"
 	"github.com/gpuberth/gpuberth/model/internal/placement"
 	"github.com/gpuberth/gpuberth/model/internal/preemption"
 	"github.com/gpuberth/gpuberth/model/internal/refusal"
@@ -66,18 +60,11 @@ func affinityToVictim(v *state.View, r *placement.Request, podFit *placement.Pod
 	}
 }
 
-// runsStopped keeps a stopped VM's devices off the nodes where it could not start. A hold there would be worth nothing.
-func runsStopped(v *state.View, vm *state.VM, current string) placement.Filter {
-	required := nodeaffinity.NewRequiredNodeAffinity(vm.NodeSelector, &corev1.Affinity{NodeAffinity: vm.NodeAffinity})
+// besideHolds keeps a pod out of the CPU and memory that idle holds keep for their VMs.
+func besideHolds(v *state.View, r *placement.Request) placement.Filter {
 	return func(n *state.Node) *placement.FilterReason {
-		switch match, _ := required.Match(n.Object); {
-		case n.Name == current: // It is no worse off there than it was.
-		case !match:
-			return placement.Because("the VM's node selector or node affinity does not match")
-		case n.Object.Labels[virtv1.NodeSchedulable] == "false":
-			return placement.Because("KubeVirt does not schedule VMs there")
-		case slices.ContainsFunc(vm.VolumeClaims, func(claim object.Key) bool { return v.Cluster.OutOfReach(claim, n.Node) }):
-			return placement.Because("one of the VM's volumes is out of reach")
+		if short := placement.Crowds(v, n, r); short != nil {
+			return &placement.FilterReason{Message: short.String(), WakeOn: []wake.Key{wake.On(wake.Node, n.Name)}}
 		}
 		return nil
 	}

@@ -9,7 +9,6 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
-	"github.com/gpuberth/gpuberth/model/internal/fit"
 	"github.com/gpuberth/gpuberth/model/internal/lists"
 	"github.com/gpuberth/gpuberth/model/internal/placement"
 	"github.com/gpuberth/gpuberth/model/internal/preemption"
@@ -21,9 +20,9 @@ import (
 // chooseGuaranteed finds a node that has a pod's units and that kube-scheduler will accept:
 // where its devices already are if possible, and otherwise the best.
 func chooseGuaranteed(v *state.View, r *placement.Request, now time.Time) Outcome {
-	podFit := placement.NewPodFit(v, r, func(other *fit.Pod) bool { return v.VMIs.ByUID[other.Owner].Borrows() })
+	podFit := placement.NewPodFit(v, r, v.Evictable)
 	s := &placement.Search{View: v, Request: r, Filters: []placement.Filter{
-		keptForLostDevices(v, r), avoided(v, r.Pod, now), podFit.Filter, affinityToVictim(v, r, podFit),
+		keptForLostDevices(v, r), avoided(v, r.Pod, now), podFit.Filter, besideHolds(v, r), affinityToVictim(v, r, podFit),
 	}}
 	var troubles []string
 	for _, d := range r.Involved() {

@@ -13,10 +13,17 @@ import (
 // that is placement.NoCapacity, which can take a visit to every node.
 func Order(v *state.View, d *state.Device) (*state.Node, *refusal.Blocked) {
 	s := &placement.Search{View: v, Request: &placement.Request{Devices: []*state.Device{d}}}
-	colocated, _ := v.Colocated(d)
-	for _, other := range colocated {
+	for _, other := range v.Colocated(d) {
 		if other.Target().Occupies() {
 			s.Prefer = append(s.Prefer, other.Target().Node)
+		}
+	}
+	if v.NeedsOf(d) != nil {
+		// Where its VM could start is best, but any node will do: the device then says why it could not.
+		suited := *s
+		suited.Filters = []placement.Filter{stoppedVMOf(v, s.Devices).filter(s.Prefer...)}
+		if n, _ := find(&suited, nil); n != nil {
+			return n, nil
 		}
 	}
 	if n, _ := find(s, nil); n != nil {
@@ -27,28 +34,28 @@ func Order(v *state.View, d *state.Device) (*state.Node, *refusal.Blocked) {
 
 // MoveGroup returns the search for an idle device, with the idle ones that share its node and some VM. They move together.
 func MoveGroup(v *state.View, d *state.Device) *placement.Search {
-	colocated, vms := v.Colocated(d)
 	s := &placement.Search{View: v, Request: &placement.Request{}}
-	s.Devices = lists.Where(colocated, func(other *state.Device) bool {
+	s.Devices = lists.Where(v.Colocated(d), func(other *state.Device) bool {
 		at := other.Target()
-		return other.Class != nil && !other.Leaving() && at.Counted() && !at.Attached() && at.Node == d.Observed.Node
+		return other.Class != nil && !other.Leaving() && at.Counted() && !at.Attached() && !at.Kept() && at.Node == d.Observed.Node
 	})
-	// Several VMs take turns with a device, and may have no node in common.
-	if len(vms) == 1 {
-		s.Tolerations, s.Filters = vms[0].Tolerations, []placement.Filter{runsStopped(v, vms[0], d.Observed.Node)}
-	}
+	vm := stoppedVMOf(v, s.Devices)
+	s.Tolerations, s.Filters = vm.Tolerations, []placement.Filter{vm.filter(d.Observed.Node)}
 	return s
 }
 
 // Move returns the best node that takes a whole MoveGroup. Its devices count already, so budgets are not asked.
 func Move(group *placement.Search) (*state.Node, *refusal.Blocked) {
+	if d := state.Stuck(group.Devices); d != nil {
+		return nil, refusal.Block(refusal.Unwritable("GPUDevice", d.Key.Name), wake.On(wake.Node, d.Observed.Node))
+	}
 	n, diagnosis := find(group, nil)
 	if n != nil {
 		return n, nil
 	}
 	blocked := diagnosis.NoFit()
 	if blocked != nil {
-		blocked.On(wake.Key{Kind: wake.Volumes})
+		blocked.On(wake.Key{Kind: wake.Volumes}, wake.Key{Kind: wake.Topology}, wake.Key{Kind: wake.Room})
 	} else {
 		blocked = refusal.Block(placement.NoCapacity(group.View, group.Request))
 	}

@@ -42,7 +42,7 @@ func RequestFor(v *state.View, p *state.Pod) (*placement.Request, *refusal.Refus
 	}
 	maps.DeleteFunc(r.Raw, func(_ corev1.ResourceName, count int64) bool { return count <= 0 })
 	for _, d := range state.OldestFirst(v.Devices.Templates[p.VMI.Key]) {
-		if p.VMI.Owns(d) && v.VMs.Hold(d) && !v.Needs(p.VMI, d) {
+		if p.VMI.Owns(d) && v.VMs.Outlasts(d) && !v.Needs(p.VMI, d) {
 			r.Replaced = append(r.Replaced, d)
 		}
 	}
@@ -88,7 +88,7 @@ func givesWay(holder, other *state.VMI) bool {
 
 // checkStart says what keeps a pod from every node alike.
 func checkStart(v *state.View, r *placement.Request) *refusal.Blocked {
-	if no := cmp.Or(checkGates(r.Pod), checkInUse(v, r)); no != nil {
+	if no := cmp.Or(checkSize(r.Pod), checkWritable(r), checkGates(r.Pod), checkInUse(v, r)); no != nil {
 		return refusal.Block(no)
 	}
 	if r.Borrows() && len(r.Raw) > 0 {
@@ -110,6 +110,24 @@ func checkStart(v *state.View, r *placement.Request) *refusal.Blocked {
 	}
 	if no := quota.CheckRawUse(v, orders, r.Raw); no != nil {
 		return quota.Block(v, namespace, no)
+	}
+	return nil
+}
+
+func checkSize(p *state.Pod) *refusal.Refusal {
+	if p.TooLarge == nil {
+		return nil
+	}
+	return refusal.TooLarge(p.TooLarge)
+}
+
+// checkWritable takes nothing for a start that could not be stored.
+func checkWritable(r *placement.Request) *refusal.Refusal {
+	if d := state.Stuck(r.Involved()); d != nil {
+		return refusal.Unwritable("GPUDevice", d.Key.Name)
+	}
+	if r.Pod.Write.Stuck() {
+		return refusal.Unwritable("pod", r.Pod.Key.Name)
 	}
 	return nil
 }

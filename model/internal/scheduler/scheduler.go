@@ -31,6 +31,9 @@ func Start(v *state.View, r *placement.Request, now time.Time) Outcome {
 	if len(r.Devices)+len(r.Raw) == 0 {
 		return Outcome{}
 	}
+	if blocked := CheckRestored(v, r.Devices, now); blocked != nil {
+		return Outcome{Blocked: blocked}
+	}
 	var outcome Outcome
 	if r.Borrows() {
 		outcome.Node, outcome.Blocked = chooseToBorrow(v, r, now)
@@ -41,6 +44,17 @@ func Start(v *state.View, r *placement.Request, now time.Time) Outcome {
 		outcome.Blocked.On(quota.LimitKeys(v, r.Pod.Key.Namespace)...)
 	}
 	return outcome
+}
+
+// CheckRestored keeps restored devices that had no units from taking those of a hold that is yet to be restored.
+func CheckRestored(v *state.View, devices []*state.Device, now time.Time) *refusal.Blocked {
+	for _, d := range devices {
+		if until := v.Devices.RestoringUntil(d); now.Before(until) && !d.Returning() {
+			return refusal.Block(refusal.New(refusal.Restoring, "the GPUDevice %s had no GPUs when its backup was made, so those "+
+				"that had go first; it takes its turn once none has been restored for a minute", d.Key.Name)).RetryBy(until)
+		}
+	}
+	return nil
 }
 
 // find returns the best node for a search, or nil. podFit is nil for a request that has no pod.

@@ -7,6 +7,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/internal/message"
 )
 
 // Binding is the part of a device's status that is a decision.
@@ -16,6 +17,8 @@ type Binding struct {
 	VMI      v1alpha1.Attachment
 	Borrowed bool    // only while it is attached
 	Earmark  Earmark // only while it is idle and occupies no node
+	// KeptUntil, in Unix seconds, is set while the device is Bound between two VMIs of a VM that holds nothing.
+	KeptUntil int64
 }
 
 // Earmark is a node whose units are set aside for a waiting device as they come free.
@@ -34,8 +37,13 @@ func Unbound() Binding {
 	return Binding{Phase: v1alpha1.PhasePending}
 }
 
-// BindingOf reads a device's status.
+// BindingOf reads a device's status. One that has just been restored has none, and is Lost from the node that it had.
 func BindingOf(obj *v1alpha1.GPUDevice) Binding {
+	if obj.Status.NodeName == "" && len(obj.Status.Conditions) == 0 {
+		if r := message.ReadRecord(obj.Annotations); isRestored(obj, r) && r.Node != "" {
+			return Binding{Phase: v1alpha1.PhaseLost, Node: r.Node}
+		}
+	}
 	b := Binding{
 		Phase: cmp.Or(obj.Status.Phase, v1alpha1.PhasePending),
 		Node:  obj.Status.NodeName,
@@ -45,7 +53,15 @@ func BindingOf(obj *v1alpha1.GPUDevice) Binding {
 	if e := obj.Status.Earmark; e != nil && !b.Occupies() && !b.Attached() {
 		b.Earmark = Earmark{e.NodeName, e.Until.Unix()}
 	}
+	if until := obj.Status.KeptUntil; until != nil && b.Phase == v1alpha1.PhaseBound {
+		b.KeptUntil = until.Unix()
+	}
 	return b
+}
+
+// Kept reports whether the device is between two VMIs of a VM that holds nothing.
+func (b Binding) Kept() bool {
+	return b.KeptUntil != 0
 }
 
 // Counted reports whether the device counts against budgets. A Lost one does.
@@ -63,7 +79,7 @@ func (b Binding) Attached() bool {
 	return b.Phase == v1alpha1.PhaseAttached || b.VMI != v1alpha1.Attachment{}
 }
 
-// Detached returns the binding without its VMI.
+// Detached returns the binding without its VMI, and not kept for the next.
 func (b Binding) Detached() Binding {
 	if b.Phase == v1alpha1.PhaseAttached {
 		b.Phase = v1alpha1.PhaseBound

@@ -119,7 +119,7 @@ func (s *State) setClass(name string, obj *v1alpha1.GPUClass) {
 		return
 	}
 	if c != nil {
-		c.Write.Settle()
+		c.Write.Reset()
 		delete(s.Classes.ByName, name)
 	}
 	if obj != nil {

@@ -13,6 +13,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/internal/message"
 	"github.com/gpuberth/gpuberth/model/internal/ledger"
 	"github.com/gpuberth/gpuberth/model/internal/lists"
 	"github.com/gpuberth/gpuberth/model/internal/object"
@@ -34,23 +35,43 @@ type Device struct {
 	Template bool
 	Owner    metav1.OwnerReference
 
+	// Record is what its annotation says.
+	Record message.Record
+
 	Observed Binding
 	assumed  *Binding // decided, and not yet observed
 	// Replaces are the devices whose units and budget the assumed binding counts on.
 	Replaces []types.UID
-	Entries  []ledger.Entry
+	// NextNeeds are to be stored with the assumed binding, if that attaches the device.
+	NextNeeds *v1alpha1.Needs
+	Entries   []ledger.Entry
 
 	Write write.Pending
 	// Wait says why it is Pending or Lost.
 	Wait WaitReason
+	// Unstartable says why its VM could not start where it is held. Its time is zero until that has been looked at.
+	Unstartable WaitReason
+	// RecordDueAt is when its annotation is to be brought up to date. It is zero if that is.
+	RecordDueAt time.Time
+	// Clearing is how far borrowers have been cleared off its units.
+	Clearing Clearing
 	// EarmarkExpiredAt is when its last earmark expired. The status may not say so yet.
 	EarmarkExpiredAt time.Time
+	// EarmarkDipSince is since when the node that it has earmarked has been down or has offered nothing.
+	EarmarkDipSince time.Time
 }
 
 // WaitReason is the reason that a device's or a pod's owner is shown.
 type WaitReason struct {
 	Refusal   *refusal.Refusal
 	ChangedAt time.Time
+}
+
+// Clearing is an idle device's terms, since when they have been such, and whether borrowers have been evicted to meet them.
+type Clearing struct {
+	Node, LendTo string
+	Since        time.Time
+	Done         bool
 }
 
 // NewDevice returns a device that is in no index and no ledger.
@@ -62,6 +83,7 @@ func (f *Facts) NewDevice(obj *v1alpha1.GPUDevice) *Device {
 
 func (d *Device) read(obj *v1alpha1.GPUDevice) {
 	d.Object, d.Observed, d.Template, d.Owner = obj, BindingOf(obj), isTemplate(obj), metav1.OwnerReference{}
+	d.Record = message.ReadRecord(obj.Annotations)
 	if d.Template {
 		d.Owner = object.OwnerOf(obj)
 	}
@@ -150,21 +172,21 @@ func (d *Device) StaysOnCordon() bool {
 	return d.Class != nil && d.Class.Object.Spec.OnCordon == v1alpha1.CordonStay
 }
 
-// WaitingSince returns when a Pending device was created, or when a Lost one lost its place.
+// WaitingSince returns when a Pending device was ordered, or when a Lost one lost its place.
 func (d *Device) WaitingSince() time.Time {
 	ready := meta.FindStatusCondition(d.Object.Status.Conditions, v1alpha1.ConditionReady)
 	if ready != nil && d.Observed.Counted() {
 		return ready.LastTransitionTime.Time
 	}
-	return d.Object.CreationTimestamp.Time
+	return d.OrderedAt()
 }
 
-// OldestFirst sorts devices by when they were created, then by when they were bound.
+// OldestFirst sorts devices by when they were ordered, then by when they were bound.
 func OldestFirst(devices sets.Set[*Device]) []*Device {
 	boundAt := func(d *Device) time.Time { return ptr.Deref(d.Object.Status.BoundAt, metav1.Time{}).Time }
 	sorted := devices.UnsortedList()
 	slices.SortFunc(sorted, func(a, b *Device) int {
-		if order := a.Object.CreationTimestamp.Compare(b.Object.CreationTimestamp.Time); order != 0 {
+		if order := a.OrderedAt().Compare(b.OrderedAt()); order != 0 {
 			return order
 		}
 		return cmp.Or(boundAt(a).Compare(boundAt(b)), object.CompareKeys(a.Key, b.Key))
@@ -175,6 +197,14 @@ func OldestFirst(devices sets.Set[*Device]) []*Device {
 // AllSettled reports whether each of some devices is Settled.
 func AllSettled(devices []*Device) bool {
 	return !slices.ContainsFunc(devices, func(d *Device) bool { return !d.Settled() })
+}
+
+// Stuck returns the first of some devices about which no decision can be stored for now, or nil.
+func Stuck(devices []*Device) *Device {
+	if i := slices.IndexFunc(devices, func(d *Device) bool { return d.Write.Stuck() }); i >= 0 {
+		return devices[i]
+	}
+	return nil
 }
 
 // Uncounted returns the devices that have not been observed to count against budgets.

@@ -2,6 +2,7 @@ package state
 
 import (
 	"maps"
+	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
@@ -25,8 +26,9 @@ type Devices struct {
 
 	byUID map[types.UID]*Device
 	// successors have been observed bound in the place of others, and are filed under those others' UIDs.
-	successors  index.Index[types.UID, *Device]
-	sharedQuota map[string][]ledger.Entry // by node
+	successors     index.Index[types.UID, *Device]
+	sharedQuota    map[string][]ledger.Entry // by node
+	lastRestoredAt time.Time
 }
 
 func newDevices() Devices {
@@ -68,7 +70,7 @@ func (ds *Devices) file(d *Device) {
 	} else if !d.Target().Counted() {
 		ds.Pending.Add(d.Key.Namespace, d)
 	}
-	if d.Observed.Counted() {
+	if d.Observed.Counted() && d.Target().Counted() {
 		for _, uid := range d.Object.Status.Replaces {
 			ds.successors.Add(uid, d)
 		}
@@ -99,18 +101,23 @@ func (s *State) setDevice(key object.Key, obj *v1alpha1.GPUDevice) {
 	case d == nil:
 		d = s.addDevice(obj)
 	case obj.ResourceVersion == "" || obj.ResourceVersion != d.Object.ResourceVersion:
-		// A new version settles the write in flight: it has landed, or its precondition will fail.
-		// The decision stands, and is written again, unless it has come true or its grounds have changed.
-		s.changeDevice(d, func() {
-			if BindingOf(obj) != d.Observed || !obj.DeletionTimestamp.Equal(d.Object.DeletionTimestamp) ||
-				!maps.Equal(obj.Spec.NodeSelector, d.Object.Spec.NodeSelector) {
-				d.assumed = nil
-			}
-			d.Write.Settle()
-			d.read(obj)
-		})
+		s.changeDevice(d, func() { d.observe(obj) })
 	}
 	d.Stored, s.Devices.byUID[obj.UID] = true, d
+}
+
+// observe takes a new version. That settles the write in flight: it has landed, or its precondition will fail.
+// The decision stands, and is written again, unless it has come true or its grounds have changed.
+func (d *Device) observe(obj *v1alpha1.GPUDevice) {
+	switch at, target := BindingOf(obj), d.Target(); {
+	case d.Write.Exposed() && at != d.Observed && at != target:
+		d.assumed = &target // A write that nobody counted on any more has landed, so it is undone.
+	case at != d.Observed || !obj.DeletionTimestamp.Equal(d.Object.DeletionTimestamp) ||
+		!maps.Equal(obj.Spec.NodeSelector, d.Object.Spec.NodeSelector):
+		d.assumed, d.NextNeeds = nil, nil
+	}
+	d.Write.Reset()
+	d.read(obj)
 }
 
 // AddDevice assumes a device that is yet to be created.
@@ -131,6 +138,12 @@ func (s *State) AssumeDevice(d *Device, to Binding, replaces []types.UID) []Chan
 	return s.drain()
 }
 
+// GiveBack undoes AssumeDevice.
+func (s *State) GiveBack(d *Device) []Change {
+	s.changeDevice(d, func() { d.assumed, d.Replaces, d.NextNeeds = nil, nil, nil })
+	return s.drain()
+}
+
 func (s *State) addDevice(obj *v1alpha1.GPUDevice) *Device {
 	d := s.NewDevice(obj)
 	s.Devices.ByKey[d.Key] = d
@@ -141,7 +154,7 @@ func (s *State) addDevice(obj *v1alpha1.GPUDevice) *Device {
 
 func (s *State) removeDevice(d *Device) {
 	s.changeDevice(d, func() {
-		d.Write.Settle()
+		d.Write.Reset()
 		d.Observed, d.assumed, d.Template = Unbound(), nil, false
 	})
 	s.Devices.unfile(d)
@@ -168,6 +181,7 @@ func (s *State) changeDevice(d *Device, alter func()) {
 		}
 		alter()
 	}
+	s.noteRestored(d)
 	s.Devices.file(d)
 	for at := range d.Bindings {
 		nodes = lists.Union(nodes, at.Node)

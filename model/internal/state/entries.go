@@ -36,6 +36,9 @@ func (f *Facts) deviceEntries(d *Device) (entries []ledger.Entry) {
 		case at.Counted():
 			add(ledger.GuaranteedQuota, d.ClassName(), d.Key.Namespace)
 		}
+		if at.Counted() && !d.Target().Attached() && !at.Borrowed && d.Object.DeletionTimestamp == nil && (!d.Template || f.VMs.Hold(d)) {
+			add(ledger.IdleQuota, d.ClassName(), d.Key.Namespace)
+		}
 		if d.Class == nil {
 			continue
 		}
@@ -68,7 +71,7 @@ func (f *Facts) deviceEntries(d *Device) (entries []ledger.Entry) {
 func (f *Facts) claims(d *Device, at Binding) bool {
 	n := f.Nodes[at.Node]
 	return at.Phase == v1alpha1.PhaseLost && !at.Attached() && n != nil && n.Suits(d) && d.Object.DeletionTimestamp == nil &&
-		!d.Observed.Occupies() && !d.Occupies(at.Node)
+		!d.Observed.Occupies() && !d.Occupies(at.Node) && !f.Inventory.TooFew(at.Node, d)
 }
 
 // bookClaims follows a change in which devices a node suits.

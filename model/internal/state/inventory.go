@@ -30,10 +30,11 @@ type Inventory struct {
 	byNode map[string][]UnitKind
 	// nodes counts, for each kind, the nodes that have it.
 	nodes map[UnitKind]int
+	stock map[string][]stock // by node
 }
 
 func newInventory() Inventory {
-	return Inventory{byNode: map[string][]UnitKind{}, nodes: map[UnitKind]int{}}
+	return Inventory{byNode: map[string][]UnitKind{}, nodes: map[UnitKind]int{}, stock: map[string][]stock{}}
 }
 
 // KindsOf returns the kinds of a class's units.
@@ -69,6 +70,7 @@ func (s *State) setGPUNode(node string, obj *v1alpha1.GPUNode) {
 	if changed {
 		s.report(UnitKindsChanged{})
 	}
+	s.setStock(node, stockIn(obj))
 }
 
 func kindsIn(obj *v1alpha1.GPUNode) (kinds []UnitKind) {

@@ -27,7 +27,7 @@ func (s *State) setKubeVirt(key object.Key, obj *virtv1.KubeVirt) {
 		kv.Object, kv.Permitted = obj, PermittedNames(obj.Spec.Configuration.PermittedHostDevices)
 		kv.Write.Observe(obj.ResourceVersion)
 	case kv != nil:
-		kv.Write.Settle()
+		kv.Write.Reset()
 		delete(s.KubeVirts, key)
 	}
 	s.report(KubeVirtChanged{})

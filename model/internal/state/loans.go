@@ -25,7 +25,7 @@ func (v *View) Borrowable(n *Node, resource corev1.ResourceName, except []*Devic
 		case !occupies:
 		case at.Borrowed:
 			// The loan ends with its VMI, and not with its device, whose tenant could hold that up by writing to it.
-			if vmi := v.VMIs.ByUID[at.VMI.UID]; vmi.Live() || len(vmi.Pods) > 0 {
+			if vmi := v.VMIs.ByUID[at.VMI.UID]; !vmi.Ended() {
 				b.Loans = append(b.Loans, v.LoanOf(vmi, d))
 			}
 		case at.Attached():

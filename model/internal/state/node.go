@@ -27,6 +27,8 @@ type Node struct {
 	Conflicts []Conflict
 	Pools     []Membership
 	Windows   []*Window // by name
+
+	sound map[corev1.ResourceName]int64 // nil unless some units have failed
 }
 
 // Conflict is a class that loses something on a node because of another.
@@ -139,6 +141,7 @@ func (s *State) classify(n *Node) {
 		if len(matching) == 1 {
 			n.Serves = append(n.Serves, matching[0])
 		}
+		n.sound = s.soundUnits(n)
 		if !n.Ready || n.Allocatable[resource] <= 0 {
 			continue
 		}
@@ -165,7 +168,7 @@ func (s *State) declassify(n *Node) {
 		s.report(PoolLeft{m.Pool})
 	}
 	s.countConflicts(n, -1)
-	n.Serves, n.Conflicts, n.Pools = nil, nil, nil
+	n.Serves, n.Conflicts, n.Pools, n.sound = nil, nil, nil, nil
 }
 
 func (s *State) countConflicts(n *Node, sign int) {

@@ -26,6 +26,10 @@ type Pod struct {
 	// Object is kept only while the pod is Gated, or pinned and not yet scheduled.
 	Object *corev1.Pod
 	Gated  bool
+	// TooLarge is set if the pod has too many rules to be placed. Its Object then has none.
+	TooLarge error
+	// Stray is true if the pod has been pinned by a write that nobody counted on any more.
+	Stray bool
 	// DeletedAt is zero if the pod is not being deleted.
 	DeletedAt time.Time
 	// GraceShortened is true if the pod is being deleted with next to no grace.
@@ -93,15 +97,19 @@ func (p *Pod) Subject() corev1.ObjectReference {
 func (p *Pod) observe(obj *corev1.Pod) (node string) {
 	p.Write.Observe(obj.ResourceVersion)
 	p.GraceShortened = obj.DeletionGracePeriodSeconds != nil && *obj.DeletionGracePeriodSeconds <= 1
-	if p.GraceShortened && p.Write.Is(write.Delete) {
-		p.Write.Settle()
-	}
 	if obj.DeletionTimestamp != nil {
+		if p.Write.Is(write.Delete) && (p.GraceShortened || p.Write.Action.GracePeriod == nil) {
+			p.Write.Settle()
+		}
 		p.DeletedAt = obj.DeletionTimestamp.Add(-time.Duration(ptr.Deref(obj.DeletionGracePeriodSeconds, 0)) * time.Second)
 	}
 	p.Gated, p.Object = slices.ContainsFunc(obj.Spec.SchedulingGates, IsOurGate), obj
 	switch pin := obj.Annotations[naming.NodeAnnotation]; {
 	case p.Gated:
+		p.TooLarge = fit.CheckSize(&obj.Spec)
+		if p.TooLarge != nil {
+			p.Object = &corev1.Pod{ObjectMeta: obj.ObjectMeta}
+		}
 		return p.Fit.Node()
 	case obj.Spec.NodeName == "" && pin != "":
 		return pin

@@ -13,6 +13,7 @@ import (
 	"github.com/gpuberth/gpuberth/model/internal/ledger"
 	"github.com/gpuberth/gpuberth/model/internal/lists"
 	"github.com/gpuberth/gpuberth/model/internal/object"
+	"github.com/gpuberth/gpuberth/model/internal/refusal"
 	"github.com/gpuberth/gpuberth/naming"
 )
 
@@ -83,8 +84,9 @@ func (s *State) setGPUPod(key object.Key, obj *corev1.Pod, facts *fit.Pod) {
 			p.VMI.Pods.Insert(p)
 		}
 	}
-	wasUnscheduled := p.Object != nil
+	wasUnscheduled, exposed := p.Object != nil, p.Gated && p.Write.Exposed()
 	node := p.observe(obj)
+	p.Stray = p.Stray || exposed && node != p.Fit.Node()
 	if !p.Gated {
 		s.nominate(p, nil)
 	}
@@ -93,6 +95,7 @@ func (s *State) setGPUPod(key object.Key, obj *corev1.Pod, facts *fit.Pod) {
 		p.Fit = facts
 		s.putOnNode(p, node)
 	}
+	s.followFailedUnits(node)
 	unscheduled := wasUnscheduled || p.Object != nil
 	s.report(PodChanged{p, unscheduled})
 	if unscheduled && p.VMI != nil {
@@ -105,12 +108,15 @@ func (s *State) removePod(key object.Key) {
 	if p == nil {
 		return
 	}
-	p.Write.Settle()
+	p.Write.Reset()
+	node := p.Fit.Node()
 	s.takeOffNode(p)
 	s.nominate(p, nil)
 	delete(s.Pods.ByKey, key)
 	s.report(PodRemoved{p})
+	lostUnits := s.followFailedUnits(node)
 	if p.VMI != nil {
+		p.VMI.LostUnits = p.VMI.LostUnits || lostUnits
 		p.VMI.Pods.Delete(p)
 		s.vmiChanged(p.VMI)
 		s.VMIs.prune(p.VMI)
@@ -137,6 +143,13 @@ func (s *State) ForgetPod(p *Pod) []Change {
 // Nominate records what a pod waits for, or with nil that it waits for no borrower.
 func (s *State) Nominate(p *Pod, nomination *Nomination) []Change {
 	s.nominate(p, nomination)
+	return s.drain()
+}
+
+// Evict records that a VMI is to end through its pods.
+func (s *State) Evict(vmi *VMI, reason refusal.Reason) []Change {
+	vmi.EvictedFor = reason
+	s.vmiChanged(vmi)
 	return s.drain()
 }
 

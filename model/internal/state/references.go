@@ -6,6 +6,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/gpuberth/gpuberth/internal/message"
+	"github.com/gpuberth/gpuberth/model/internal/lists"
 )
 
 // DeviceFor returns the device that stands for one of a VMI's references, or nil.
@@ -67,22 +68,30 @@ func (f *Facts) DevicesOf(vm *VM) (devices []*Device) {
 	return devices
 }
 
-// Colocated returns, oldest first, a device and those that some VM needs on the same node, and those VMs.
-func (f *Facts) Colocated(d *Device) ([]*Device, []*VM) {
-	devices, vms := sets.New(d), sets.Set[*VM]{}
+// maxTies bounds the search for the devices that belong together. A tenant can tie all of its VMs and devices to each other.
+const maxTies = 4096
+
+// Colocated returns, oldest first, a device and those that some VM needs on the same node. Past maxTies it is alone.
+func (f *Facts) Colocated(d *Device) []*Device {
+	devices, vms, ties := sets.New(d), sets.Set[*VM]{}, 0
 	for next := []*Device{d}; len(next) > 0; next = next[1:] {
-		for _, vm := range f.VMs.Using(next[0]) {
-			if vms.Has(vm) {
-				continue
+		users := f.VMs.naming[next[0].Key]
+		if owner := f.VMs.Owning(next[0]); owner != nil {
+			users = sets.New(owner)
+		}
+		for vm := range users {
+			var others []*Device
+			if !vms.Has(vm) {
+				others, ties = f.DevicesOf(vm), ties+len(vm.Named)
 			}
 			vms.Insert(vm)
-			for _, other := range f.DevicesOf(vm) {
-				if !devices.Has(other) {
-					devices.Insert(other)
-					next = append(next, other)
-				}
+			ties++
+			if ties > maxTies {
+				return []*Device{d}
 			}
+			next = append(next, lists.Where(others, func(other *Device) bool { return !devices.Has(other) })...)
+			devices.Insert(others...)
 		}
 	}
-	return OldestFirst(devices), vms.UnsortedList()
+	return OldestFirst(devices)
 }

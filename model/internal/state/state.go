@@ -8,12 +8,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	virtv1 "kubevirt.io/api/core/v1"
+	instancetypev1 "kubevirt.io/api/instancetype/v1beta1"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/model/internal/fit"
 	"github.com/gpuberth/gpuberth/model/internal/ledger"
 	"github.com/gpuberth/gpuberth/model/internal/object"
 	"github.com/gpuberth/gpuberth/model/internal/options"
+	"github.com/gpuberth/gpuberth/model/internal/write"
 )
 
 // State is the only thing that alters a View's facts. The Changes that a method returns are valid until the next call.
@@ -21,9 +23,10 @@ import (
 // Each object's pending Write, wait reason and timestamps bear on no index. The controller sets those itself.
 type State struct {
 	View
-	ledger  *ledger.Ledger
-	cluster *fit.Cluster
-	changes []Change
+	ledger    *ledger.Ledger
+	cluster   *fit.Cluster
+	estimator estimator
+	changes   []Change
 }
 
 // New returns the state of an empty cluster.
@@ -40,8 +43,9 @@ func New(settings options.Options) *State {
 		Pods:      newPods(),
 		VMIs:      newVMIs(),
 		VMs:       newVMs(),
+		Refusals:  map[object.Key]*write.Refusal{},
 	}
-	s := &State{ledger: ledger.New(facts.Tenants.Tree), cluster: fit.NewCluster()}
+	s := &State{ledger: ledger.New(facts.Tenants.Tree), cluster: fit.NewCluster(), estimator: newEstimator()}
 	s.View = View{Facts: facts, Ledger: s.ledger.View(), Cluster: s.cluster.View()}
 	return s
 }
@@ -86,9 +90,13 @@ func (s *State) record(obj object.Object, exists bool) {
 		s.setVM(key, onlyIf(exists, obj))
 	case *virtv1.KubeVirt:
 		s.setKubeVirt(key, onlyIf(exists, obj))
+		s.setInstallation(onlyIf(exists, obj))
+	case *instancetypev1.VirtualMachineInstancetype:
+		s.setInstancetype(key, onlyIf(exists, &obj.Spec))
+	case *instancetypev1.VirtualMachineClusterInstancetype:
+		s.setInstancetype(key, onlyIf(exists, &obj.Spec))
 	case *corev1.PersistentVolumeClaim:
-		s.cluster.SetClaim(key, onlyIf(exists, obj))
-		s.report(VolumesChanged{})
+		s.setClaim(key, onlyIf(exists, obj))
 	case *corev1.PersistentVolume:
 		s.cluster.SetVolume(key.Name, onlyIf(exists, obj))
 		s.report(VolumesChanged{})

@@ -112,7 +112,7 @@ func (s *State) setBudget(key object.Key, obj *v1alpha1.GPUBudget) {
 	}
 	if obj == nil {
 		if b != nil {
-			b.Write.Settle()
+			b.Write.Reset()
 		}
 		deleteNested(s.Tenants.Budgets, key)
 		return

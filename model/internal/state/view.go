@@ -11,6 +11,7 @@ import (
 	"github.com/gpuberth/gpuberth/model/internal/lists"
 	"github.com/gpuberth/gpuberth/model/internal/object"
 	"github.com/gpuberth/gpuberth/model/internal/options"
+	"github.com/gpuberth/gpuberth/model/internal/write"
 )
 
 // Facts are the objects of a cluster and their indexes. They are read-only outside this package.
@@ -26,6 +27,8 @@ type Facts struct {
 	Pods      Pods
 	VMIs      VMIs
 	VMs       VMs
+	// Refusals are by their own keys. The controller keeps them, and some may no longer stand.
+	Refusals map[object.Key]*write.Refusal
 }
 
 // View is what a question reads: the facts, and the ledger through an overlay.
@@ -78,6 +81,11 @@ func (v *View) Without(pods ...*Pod) *View {
 	return v
 }
 
+// Evictable reports whether a pod is a borrower's.
+func (f *Facts) Evictable(p *fit.Pod) bool {
+	return f.VMIs.ByUID[p.Owner].Borrows()
+}
+
 // NodeOf returns the node that a pod runs on, is pinned to or is assumed on, or "".
 func (v *View) NodeOf(p *Pod) string {
 	if slices.Contains(v.absent, p) {
@@ -88,7 +96,7 @@ func (v *View) NodeOf(p *Pod) string {
 
 // Units returns what is booked of a resource on a node.
 func (v *View) Units(n *Node, resource corev1.ResourceName) ledger.Units {
-	return v.Ledger.Units(n.Name, string(resource), n.Allocatable[resource])
+	return v.Ledger.Units(n.Name, string(resource), n.size(resource))
 }
 
 // DescribeShortage says by how much a node is over-booked, in words that follow its name.

@@ -3,11 +3,12 @@ package state
 import (
 	"reflect"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	virtv1 "kubevirt.io/api/core/v1"
 
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/internal/kubevirt"
+	"github.com/gpuberth/gpuberth/internal/message"
 	"github.com/gpuberth/gpuberth/model/internal/annotation"
 	"github.com/gpuberth/gpuberth/model/internal/index"
 	"github.com/gpuberth/gpuberth/model/internal/object"
@@ -18,6 +19,9 @@ import (
 type VM struct {
 	VMFacts
 	Avoids Avoidance
+	// estimate is what its launcher would need. It is nil if the VM can have no hold.
+	estimate     *v1alpha1.Needs
+	instancetype object.Key // that the estimate rests on
 }
 
 // VMFacts are what is read from the object.
@@ -25,38 +29,42 @@ type VMFacts struct {
 	Key object.Key
 	UID types.UID
 	annotation.Settings
+	Deleting bool
 	// AlwaysRuns is true if KubeVirt starts it again however its VMI ends, and Restarts if it does so after a failure.
 	AlwaysRuns, Restarts bool
+	// startRequested is true if KubeVirt replaces a VMI that has ended, and mayStart if another VMI may follow one that goes.
+	startRequested, mayStart bool
 	// Named are the GPUDevices in its template.
 	Named []object.Key
 
-	// These say where it can run, as far as that is known while it is stopped.
-	NodeSelector map[string]string
-	NodeAffinity *corev1.NodeAffinity
-	Tolerations  []corev1.Toleration
-	VolumeClaims []object.Key
+	// spec is kubevirt.Essentials as JSON, if the VM can have a hold. revision is its hash.
+	spec, revision  string
+	restartRequired bool
 }
 
 func vmFactsOf(obj *virtv1.VirtualMachine) VMFacts {
 	facts := VMFacts{
-		Key: object.KeyOf(obj), UID: obj.UID,
+		Key: object.KeyOf(obj), UID: obj.UID, Deleting: obj.DeletionTimestamp != nil,
 		AlwaysRuns: kubevirt.StartsAfterEnd(obj, virtv1.Succeeded), Restarts: kubevirt.StartsAfterEnd(obj, virtv1.Failed),
+		startRequested: !kubevirt.Halted(obj) && kubevirt.StartRequested(obj),
+		// KubeVirt drops a request to start once it has made the VMI, which may not have been seen yet.
+		mayStart:        kubevirt.ShouldStart(obj) || !kubevirt.Halted(obj) && obj.Status.Created,
+		restartRequired: kubevirt.RestartRequired(obj),
 	}
 	if obj.Spec.Template == nil {
 		return facts
 	}
-	spec := &obj.Spec.Template.Spec
 	facts.Settings = annotation.Read(obj.Spec.Template.ObjectMeta.Annotations)
-	facts.NodeSelector, facts.Tolerations = spec.NodeSelector, spec.Tolerations
-	if spec.Affinity != nil {
-		facts.NodeAffinity = spec.Affinity.NodeAffinity
-	}
-	for _, name := range kubevirt.DiskClaims(spec) {
-		facts.VolumeClaims = append(facts.VolumeClaims, object.Key{Namespace: obj.Namespace, Name: name})
-	}
-	for _, deviceName := range kubevirt.DeviceNames(spec) {
-		if name, ok := annotation.CutPrefixFold(deviceName, naming.DevicePrefix); ok {
+	for _, deviceName := range kubevirt.DeviceNames(&obj.Spec.Template.Spec) {
+		if name, ok := annotation.CutPrefixFold(deviceName, naming.DevicePrefix); ok && len(facts.Named) < message.MaxUnits {
 			facts.Named = append(facts.Named, object.Key{Namespace: obj.Namespace, Name: name})
+		}
+	}
+	// An instance type may name a GPUDevice too.
+	if canHold := facts.Hold || len(facts.Named) > 0; canHold || obj.Spec.Instancetype != nil {
+		facts.spec, facts.revision = encode(kubevirt.Essentials(obj))
+		if !canHold {
+			facts.spec = ""
 		}
 	}
 	return facts
@@ -101,24 +109,34 @@ func (vs *VMs) Owning(d *Device) *VM {
 	return vs.Get(d.OwnerKey(), d.Owner.UID)
 }
 
-// Using returns the VMs that name a device or own it.
-func (vs *VMs) Using(d *Device) []*VM {
-	users := vs.naming[d.Key].UnsortedList()
-	if owner := vs.Owning(d); owner != nil {
-		users = append(users, owner)
-	}
-	return users
-}
-
 // Hold reports whether a template device is to outlast its VMI. One that never bound holds nothing.
 func (vs *VMs) Hold(d *Device) bool {
 	vm := vs.Owning(d)
-	return vm != nil && vm.Hold && d.Target().Counted()
+	return (vm != nil && vm.Hold || d.AwaitsVM()) && d.Target().Counted()
+}
+
+// Outlasts reports whether a template device is a hold, or is kept like one between two VMIs.
+func (vs *VMs) Outlasts(d *Device) bool {
+	return vs.Hold(d) || d.Target().Kept()
+}
+
+// Restarting reports whether KubeVirt is about to start a VM again, or has just done so.
+func (f *Facts) Restarting(vm *VM) bool {
+	switch vmi := f.VMIs.ByKey[vm.Key]; {
+	case vm.Preemptible:
+		return false
+	case vmi == nil || vmi.Deleting:
+		return vm.mayStart
+	case vmi.Final:
+		return vm.AlwaysRuns || vm.Restarts && vmi.Failed || vm.startRequested
+	default:
+		return vmi.VM == vm.UID && !vmi.Preemptible()
+	}
 }
 
 // LendTo returns to whom a device's units are lent while it is idle, or "". For a VM's hold, that is the VM's to say.
 func (vs *VMs) LendTo(d *Device) string {
-	if vm := vs.Owning(d); vm != nil && vm.LendTo != "" {
+	if vm := vs.Owning(d); vm != nil && vm.Hold && vm.LendTo != "" {
 		return vm.LendTo
 	}
 	return d.Object.Spec.LendTo
@@ -155,9 +173,11 @@ func (s *State) setVM(key object.Key, obj *virtv1.VirtualMachine) {
 			vm.Avoids = old.Avoids
 		}
 		s.VMs.remove(old)
+		s.estimator.ofType.Remove(old.instancetype, old)
 		s.report(VMChanged{old})
 	}
 	if obj != nil {
+		s.estimator.estimate(vm)
 		s.VMs.add(vm)
 		s.report(VMChanged{vm})
 	}

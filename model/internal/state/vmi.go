@@ -16,6 +16,7 @@ import (
 	"github.com/gpuberth/gpuberth/model/internal/index"
 	"github.com/gpuberth/gpuberth/model/internal/ledger"
 	"github.com/gpuberth/gpuberth/model/internal/object"
+	"github.com/gpuberth/gpuberth/model/internal/refusal"
 	"github.com/gpuberth/gpuberth/model/internal/write"
 )
 
@@ -32,6 +33,10 @@ type VMI struct {
 	Write write.Pending
 	// EndingSince is the earliest that it is known to have been deleted, final or gone.
 	EndingSince time.Time
+	// EvictedFor is set once its deletion has been refused, so that its pods are deleted instead.
+	EvictedFor refusal.Reason
+	// LostUnits is true if one of its pods has ended on a unit that had failed or been cordoned.
+	LostUnits bool
 }
 
 // VMIFacts are what is read from the object. They are zero until it has been seen.
@@ -41,6 +46,7 @@ type VMIFacts struct {
 	CreatedAt  time.Time
 	Scheduled  bool
 	Final      bool
+	Failed     bool
 	Deleting   bool
 	VM         types.UID
 	Disruption annotation.Disruption
@@ -56,14 +62,24 @@ func YoungerVMI(a, b *VMI) int {
 	return OlderVMI(b, a)
 }
 
-// Live reports whether the VMI exists and has not ended.
+// Live reports whether the VMI exists and has not ended. One that cannot be written may never say that it has.
 func (v *VMI) Live() bool {
-	return v.Exists && !v.Final
+	return v.Exists && !v.Final && v.EvictedFor == ""
 }
 
 // Leaving reports whether the VMI has ended, or is on its way to.
 func (v *VMI) Leaving() bool {
 	return !v.Live() || v.Deleting || v.Write.Busy()
+}
+
+// Ended reports whether the VMI has no pod, and will get none.
+func (v *VMI) Ended() bool {
+	return len(v.Pods) == 0 && (!v.Live() || v.Deleting)
+}
+
+// Unevictable reports whether the API server refuses to delete both the VMI and its pod.
+func (v *VMI) Unevictable() bool {
+	return v.HasPod(func(p *Pod) bool { return p.Write.Paused(write.Delete) })
 }
 
 // Running reports whether the VMI is on a node, and staying there.
@@ -121,9 +137,10 @@ func (v *VMI) Node() string {
 }
 
 // Owns reports whether a template device of this name belongs to the VMI or its VM.
-// A preemptible VMI leaves its VM's hold alone.
+// A preemptible VMI leaves its VM's hold alone. After a restore, either may not have its owner yet.
 func (v *VMI) Owns(d *Device) bool {
-	return d.Owner.UID == v.UID || v.VM != "" && d.Owner.UID == v.VM && !v.Preemptible()
+	ofVM := v.VM != "" && d.Owner.UID == v.VM || d.Restored() && (v.VM == "" || d.AwaitsVM())
+	return d.Owner.UID == v.UID || ofVM && !v.Preemptible()
 }
 
 // DeviceKey returns the key of the GPUDevice that a reference names.
@@ -214,7 +231,7 @@ func (s *State) setVMI(key object.Key, obj *virtv1.VirtualMachineInstance) {
 	if old := s.VMIs.ByKey[key]; old != nil && (obj == nil || obj.UID != old.UID) {
 		s.vmiChanged(old)
 		s.VMIs.unfile(old)
-		old.Write.Settle()
+		old.Write.Reset()
 		old.Exists, old.References = false, nil
 		s.VMIs.prune(old)
 	}
@@ -224,14 +241,15 @@ func (s *State) setVMI(key object.Key, obj *virtv1.VirtualMachineInstance) {
 	v, refs := s.VMIs.entry(obj.UID), message.ReadReferences(obj.Annotations)
 	facts := VMIFacts{
 		Key: key, Exists: true, CreatedAt: obj.CreationTimestamp.Time,
-		Scheduled: obj.IsScheduled() || obj.IsRunning(), Final: obj.IsFinal(), Deleting: obj.DeletionTimestamp != nil,
-		VM: kubevirt.VMOf(obj), Disruption: annotation.Read(obj.Annotations).Disruption,
+		Scheduled: obj.IsScheduled() || obj.IsRunning(), Final: obj.IsFinal(), Failed: obj.Status.Phase == virtv1.Failed,
+		Deleting: obj.DeletionTimestamp != nil,
+		VM:       kubevirt.VMOf(obj), Disruption: annotation.Read(obj.Annotations).Disruption,
 	}
 	if facts == v.VMIFacts && slices.Equal(refs, v.References) {
 		return
 	}
 	if facts.Deleting {
-		v.Write.Settle()
+		v.Write.Reset()
 		v.NoteEnding(obj.DeletionTimestamp.Time)
 	}
 	s.VMIs.unfile(v)

@@ -73,7 +73,7 @@ func (s *State) setWindow(name string, obj *v1alpha1.GPUWindow) {
 		return
 	}
 	if w != nil {
-		w.Write.Settle()
+		w.Write.Reset()
 		delete(s.Windows, name)
 	}
 	if obj != nil {

@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/model/internal/ledger"
@@ -22,7 +23,14 @@ type Census struct {
 	// Starts and Borrows are the pods that wait, of guaranteed and of preemptible VMs.
 	// Orders are the tenants' Pending devices and all idle Lost ones.
 	Starts, Borrows, Orders map[refusal.Reason]Waiting
+	// Unstartable are the idle holds whose VMs could not start on them.
+	Unstartable map[Holding]int64
+	// Unwritable are the objects whose writes the API server keeps refusing.
+	Unwritable sets.Set[Unwritable]
 }
+
+// Unwritable names an object.
+type Unwritable struct{ Kind, Namespace, Name string }
 
 // Holding is one namespace's units of one class in one state: attached, held, borrowed, lost, pending or raw.
 type Holding struct{ Namespace, Class, State string }
@@ -45,6 +53,12 @@ func Count(v *state.View) Census {
 	census := Census{
 		Units: map[Holding]int64{}, Classes: map[string]ClassCensus{}, Windows: map[string]bool{},
 		Starts: map[refusal.Reason]Waiting{}, Borrows: map[refusal.Reason]Waiting{}, Orders: map[refusal.Reason]Waiting{},
+		Unstartable: map[Holding]int64{}, Unwritable: sets.Set[Unwritable]{},
+	}
+	for _, r := range v.Refusals {
+		if r.Stands() {
+			census.Unwritable.Insert(Unwritable{r.Kind(), r.Object.GetNamespace(), r.Object.GetName()})
+		}
 	}
 	for name, c := range v.Classes.ByName {
 		census.Classes[name] = countClass(v, c)
@@ -56,6 +70,9 @@ func Count(v *state.View) Census {
 		// A hold that has been resized is billed once.
 		if d.Stored && !v.Devices.Superseded(d) {
 			census.Units[Holding{d.Key.Namespace, d.ClassName(), stateOf(d.Observed)}] += d.Count
+		}
+		if unstartable(v, d) != nil {
+			census.Unstartable[Holding{d.Key.Namespace, d.ClassName(), stateOf(d.Observed)}] += d.Count
 		}
 		if d.Wait.Refusal != nil && !d.Observed.Occupies() {
 			countWaiting(census.Orders, d.Wait.Refusal, d.WaitingSince())

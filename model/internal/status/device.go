@@ -34,6 +34,10 @@ func Device(v *state.View, d *state.Device, now time.Time) v1alpha1.GPUDeviceSta
 	if at.VMI.Name != "" {
 		s.AttachedTo = &at.VMI
 	}
+	s.KeptUntil, s.Needs = nil, cmp.Or(d.NextNeeds, s.Needs)
+	if at.Kept() {
+		s.KeptUntil = new(metav1.Unix(at.KeptUntil, 0))
+	}
 	if at.Earmark.Node != "" {
 		s.Earmark = &v1alpha1.Earmark{NodeName: at.Earmark.Node, Until: metav1.NewTime(at.Earmark.Expiry())}
 	}
@@ -78,6 +82,8 @@ func setReady(v *state.View, d *state.Device, c conditions) {
 		ready("borrowed by the preemptible VMI %s on node %s", at.VMI.Name, at.Node)
 	case at.Phase == v1alpha1.PhaseAttached:
 		ready("attached to the VMI %s on node %s", at.VMI.Name, at.Node)
+	case at.Kept():
+		ready("kept on node %s until %s, for the VM's next start", at.Node, refusal.Time(time.Unix(at.KeptUntil, 0)))
 	case at.Phase == v1alpha1.PhaseBound && v.VMs.LendTo(d) != "":
 		ready("held on node %s, and lent to %s while it is idle", at.Node, v.VMs.LendTo(d))
 	case at.Phase == v1alpha1.PhaseBound:
@@ -95,13 +101,29 @@ func setReady(v *state.View, d *state.Device, c conditions) {
 	case at.Phase != d.Observed.Phase:
 		notReady(refusal.New(refusal.NodeUnavailable, "it has lost its place on node %s", d.Observed.Node))
 	}
-	c.refuse(v1alpha1.ConditionStartable, cmp.Or(waiting, unselected(v, d)))
+	// What an earlier leader has said of a hold stands until this one has looked at it.
+	unchecked := d.Settled() && at.Phase == v1alpha1.PhaseBound && !at.Kept() && d.Unstartable.ChangedAt.IsZero() && v.NeedsOf(d) != nil
+	if no := cmp.Or(waiting, unstartable(v, d)); no != nil || !unchecked {
+		c.refuse(v1alpha1.ConditionStartable, no)
+	}
+}
+
+// unstartable says why no VM could start on an idle device.
+func unstartable(v *state.View, d *state.Device) *refusal.Refusal {
+	switch {
+	case d.Target().Phase != v1alpha1.PhaseBound:
+		return nil
+	case d.AwaitsVM():
+		return refusal.New(refusal.VMNotFound, "it was restored for the VM %s, which does not exist; restore or create that VM, "+
+			"or delete this GPUDevice", d.Owner.Name)
+	}
+	return cmp.Or(unselected(v, d), d.Unstartable.Refusal)
 }
 
 // unselected says why no VM could start on an idle device that its own selector has left behind.
 func unselected(v *state.View, d *state.Device) *refusal.Refusal {
 	at, selector := d.Target(), d.Object.Spec.NodeSelector
-	if n := v.Nodes[at.Node]; n == nil || at.Phase != v1alpha1.PhaseBound || n.Matches(selector) {
+	if n := v.Nodes[at.Node]; n == nil || n.Matches(selector) {
 		return nil
 	}
 	return refusal.New(refusal.NoFit, "node %s, where it is held, lacks the labels %s, and no node that has them has room; "+
@@ -111,6 +133,7 @@ func unselected(v *state.View, d *state.Device) *refusal.Refusal {
 // startRefusal returns why the oldest VM that waits for a device does.
 func startRefusal(v *state.View, d *state.Device) *refusal.Refusal {
 	vmis := v.VMIs.Wanting(d)
+	v.Cluster.Visit(len(vmis))
 	slices.SortFunc(vmis, state.OlderVMI)
 	for _, vmi := range vmis {
 		if !vmi.Live() || !v.Needs(vmi, d) {

@@ -36,11 +36,13 @@ const (
 	Topology
 	// Volumes (no name): a volume, a volume claim or a storage class changed.
 	Volumes
+	// Room (no name): some node may suit a hold that it did not. It is lazy.
+	Room
 )
 
-// Lazy reports whether such a change is mostly worth only a new message, so that its waiters need not run at once.
+// Lazy reports whether such a change is frequent and seldom urgent, so that its waiters need not run at once.
 func (k Kind) Lazy() bool {
-	return k == UnitsCounted || k == UsageCounted
+	return k == UnitsCounted || k == UsageCounted || k == Room
 }
 
 // Key is one change that a task can wait for.

@@ -37,8 +37,14 @@ type Action struct {
 	Reason refusal.Reason
 	// Preemptible is set on an Update that lifts the gate of a preemptible VM's pod.
 	Preemptible bool
+	// Background is set on a write for which nothing waits.
+	Background bool
+	// HoldEnded is the message of the event that follows the write, if that ends a hold.
+	HoldEnded string
+	// RefusedBefore is set if such a write to the object has lately been refused.
+	RefusedBefore bool
 
-	settled bool
+	pending *Pending // nil once it is settled
 }
 
 // Object returns the object that the action writes.
@@ -51,7 +57,7 @@ func (a *Action) Object() object.Object {
 
 // Outstanding reports whether the model still counts on an action.
 func Outstanding(a *Action) bool {
-	return !a.settled
+	return a.pending != nil
 }
 
 // Warning is an event that says why something waits, or was evicted.
@@ -61,34 +67,4 @@ type Warning struct {
 	Message string
 	// Eviction is true if the subject has been evicted, and false if it waits.
 	Eviction bool
-}
-
-// Pending is the one write that an object may have in flight.
-type Pending struct {
-	// Action is nil if there is none.
-	Action *Action
-}
-
-// Busy reports whether a write is in flight.
-func (p *Pending) Busy() bool {
-	return p.Action != nil
-}
-
-// Is reports whether a write with this verb is in flight.
-func (p *Pending) Is(verb Verb) bool {
-	return p.Action != nil && p.Action.Verb == verb
-}
-
-// Observe settles the write if the object has a new version: the write has landed, or its precondition will fail.
-func (p *Pending) Observe(resourceVersion string) {
-	if p.Action != nil && p.Action.Before.GetResourceVersion() != "" && p.Action.Before.GetResourceVersion() != resourceVersion {
-		p.Settle()
-	}
-}
-
-// Settle stops counting on the write.
-func (p *Pending) Settle() {
-	if p.Action != nil {
-		p.Action.settled, p.Action = true, nil
-	}
 }

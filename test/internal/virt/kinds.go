@@ -41,6 +41,7 @@ func CDIKinds() []*unstructured.Unstructured {
 func otherKinds() []*unstructured.Unstructured {
 	return []*unstructured.Unstructured{
 		schemaless("instancetype.kubevirt.io", "v1beta1", "VirtualMachineClusterInstancetype", "Cluster"),
+		schemaless("instancetype.kubevirt.io", "v1beta1", "VirtualMachineInstancetype", "Namespaced"),
 		schemaless("kubevirt.io", "v1", "VirtualMachineInstanceMigration", "Namespaced"),
 	}
 }
