@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"sigs.k8s.io/yaml"
 
@@ -32,12 +33,12 @@ func (r *Resolver) Forget() { r.unitIDs = nil }
 // Resolve returns the units' IDs for each use that is a claim's. A use may have several: kubelet gives each device
 // of a claim the CDI names of those before it too.
 func (r *Resolver) Resolve(uses []podresources.Use, units []*inventory.Unit) map[podresources.Use][]string {
-	unitIDs := map[podresources.Use][]string{}
+	unitIDs, cdiDevices := map[podresources.Use][]string{}, sync.OnceValue(r.readCDI)
 	for _, use := range uses {
 		if ids, known := r.unitIDs[use]; known {
 			unitIDs[use] = ids
 		} else if use.Claim != "" {
-			unitIDs[use] = r.resolve(use, units)
+			unitIDs[use] = r.resolve(use, units, cdiDevices)
 		}
 	}
 	r.unitIDs = unitIDs
@@ -45,8 +46,11 @@ func (r *Resolver) Resolve(uses []podresources.Use, units []*inventory.Unit) map
 }
 
 // resolve looks for the units that the container runtime gives the pod.
-func (r *Resolver) resolve(use podresources.Use, units []*inventory.Unit) (ids []string) {
-	given := r.deviceNodes(strings.Fields(use.CDIDevices))
+func (r *Resolver) resolve(use podresources.Use, units []*inventory.Unit, cdiDevices func() map[string][]string) (ids []string) {
+	var given []string
+	for name := range strings.FieldsSeq(use.CDIDevices) {
+		given = append(given, cdiDevices()[name]...)
+	}
 	if len(given) == 0 {
 		return byName(use, units)
 	}
@@ -73,8 +77,9 @@ type cdiSpec struct {
 	} `json:"devices"`
 }
 
-// deviceNodes returns the host's nodes for some CDI names, such as vendor.com/gpu=first.
-func (r *Resolver) deviceNodes(names []string) (nodes []string) {
+// readCDI returns the host's device nodes by CDI name, such as vendor.com/gpu=first.
+func (r *Resolver) readCDI() map[string][]string {
+	nodes := map[string][]string{}
 	for _, dir := range []string{"etc/cdi", "run/cdi"} {
 		files, _ := os.ReadDir(filepath.Join(r.HostRoot, dir))
 		for _, file := range files {
@@ -83,10 +88,9 @@ func (r *Resolver) deviceNodes(names []string) (nodes []string) {
 			text, _ := os.ReadFile(filepath.Join(r.HostRoot, dir, file.Name()))
 			_ = yaml.Unmarshal(text, &spec)
 			for _, device := range spec.Devices {
+				name := spec.Kind + "=" + device.Name
 				for _, node := range device.ContainerEdits.DeviceNodes {
-					if slices.Contains(names, spec.Kind+"="+device.Name) {
-						nodes = append(nodes, cmp.Or(node.HostPath, node.Path))
-					}
+					nodes[name] = append(nodes[name], cmp.Or(node.HostPath, node.Path))
 				}
 			}
 		}
