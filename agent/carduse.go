@@ -139,7 +139,7 @@ func (n need) listed() (count int) {
 		return 0
 	}
 	for _, e := range n.offer.Current() {
-		if e.Leaving || e.Healthy() && !n.without(e.Unit.Physical()) {
+		if e.InUseOnly || e.Healthy() && !n.without(e.Unit.Physical()) {
 			count++
 		}
 	}

@@ -16,8 +16,8 @@ import (
 )
 
 // reconcile builds the whole inventory anew and tells kubelet and the API server what has
-// changed. It reports whether some unit waits for a change that raises no event.
-func (a *agent) reconcile(ctx context.Context, work trigger.Work) (waiting bool) {
+// changed.
+func (a *agent) reconcile(ctx context.Context, work trigger.Work) trigger.Pace {
 	// 1. What the cluster wants, or else what it last wanted.
 	facts, synced := a.cluster.Facts()
 	if synced {
@@ -41,7 +41,7 @@ func (a *agent) reconcile(ctx context.Context, work trigger.Work) (waiting bool)
 	// 4. What kubelet has given out already, under whatever name and ID.
 	view, err := a.kubelet.Read(ctx, a.offers.Serves)
 	if ctx.Err() != nil {
-		return false
+		return trigger.Pace{}
 	}
 	a.logOnce("Cannot reach kubelet; offering nothing new", err)
 	now := time.Now()
@@ -64,7 +64,7 @@ func (a *agent) reconcile(ctx context.Context, work trigger.Work) (waiting bool)
 	// 7. The GPUNode is written only from classes that are current.
 	a.show(units, cards, fromNVML.faultsNotFollowed, synced)
 	a.probes.Record(probes.Outcome{KubeletErr: err, NeedsNVML: fromNVML.asked, NVMLErr: fromNVML.Err}, units, a.offers.ByResource())
-	return h.Waiting || lingering || missing || changing
+	return trigger.Pace{Waiting: h.Waiting || lingering || missing || changing, AwaitsPodEnd: h.AwaitsPodEnd}
 }
 
 // checkReleased has each unit whose pod has ended looked at in full. VFIO has just reset it, and a card may not survive that.

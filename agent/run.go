@@ -100,14 +100,14 @@ func Run(ctx context.Context, options Options) error {
 	defer a.kubelet.Close()
 	defer a.offers.Stop()
 
-	waiting, hasGarbage := false, false
-	for work := trigger.FullScan; ctx.Err() == nil; work = a.triggers.Next(ctx, waiting, len(a.found)) {
+	pace, hasGarbage := trigger.Pace{}, false
+	for work := trigger.FullScan; ctx.Err() == nil; work = a.triggers.Next(ctx, pace, len(a.found)) {
 		a.probes.Heartbeat()
 		if work < trigger.QuickScan && a.host.Recovered(a.found, a.layouts.busy) {
 			work = trigger.QuickScan
 		}
 		if work != trigger.PollKubelet || a.kubelet.UsesChanged(ctx) {
-			waiting = a.reconcile(ctx, work)
+			pace = a.reconcile(ctx, work)
 			hasGarbage = hasGarbage || work != trigger.QuickScan
 		} else if hasGarbage {
 			// The runtime would keep the memory of the last burst of work, and the next burst may be weeks away.

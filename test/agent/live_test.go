@@ -95,7 +95,7 @@ func TestCordoningACardOrAUnitTakesItOutOfService(t *testing.T) {
 	all := n.all()
 	require.Equal(t, all[:1], n.admit("vm", gpu, 1))
 	n.cordon(all[0], "0000:AF:00.0")
-	n.awaitOffered(gpu, all[1:4]...)
+	n.awaitOffered(gpu, all[:4]...) // The first counts for as long as its VM runs.
 	n.awaitReason(all[7], "Cordoned", "0000:af:00.0 is cordoned")
 	n.awaitUnit(all[0], func(c *assert.CollectT, u v1alpha1.Unit) { assert.NotNil(c, u.UsedBy, "its VM runs on") })
 	n.cordon()

@@ -37,6 +37,8 @@ type Handover struct {
 	ServedByOther map[string]bool
 	// Waiting is true if a change in kubelet's view would free a unit or withdraw one.
 	Waiting bool
+	// AwaitsPodEnd is true if some unit must leave kubelet's count as soon as its pod ends.
+	AwaitsPodEnd bool
 
 	index    index
 	uses     map[iommuGroup][]podresources.Use
@@ -76,7 +78,7 @@ func (h *Handover) Settle(units []*inventory.Unit) map[string]offer.List {
 		}
 		lists[u.Resource].Add(h.deviceID(u, cmp.Or(inherited[u.Resource][u.ID], u.ID)), u)
 	}
-	h.keepLeaving(lists)
+	h.keepCounted(lists)
 	return lists
 }
 
@@ -223,17 +225,20 @@ func (h *Handover) dropAliases() {
 	}
 }
 
-// keepLeaving goes on listing a unit under a name that it has left, for as long as a pod has it under
-// that name. The scheduler still subtracts that pod's request, which would otherwise block one of the other units.
-func (h *Handover) keepLeaving(lists map[string]offer.List) {
+// keepCounted keeps a unit in a name's count for as long as a pod has it under that name, though it is withheld or has
+// left the name. The scheduler still subtracts that pod's request, which would otherwise block one of the other units.
+func (h *Handover) keepCounted(lists map[string]offer.List) {
 	for _, use := range h.InUse {
 		u, l := h.index.find(use.Resource, use.ID), lists[use.Resource]
-		if u == nil || u.Resource == use.Resource || !l.OffersAny() {
+		if u == nil || l == nil {
 			continue
 		}
-		if _, listed := l[use.ID]; !listed && !slices.ContainsFunc(h.uses[groupOf(u)], func(other podresources.Use) bool { return other.Resource == u.Resource }) {
-			l[use.ID] = offer.Entry{Unit: u, Leaving: true}
-			h.Waiting = true
+		entry, listed := l[use.ID]
+		withheld := u.Resource == use.Resource && !u.Healthy && (!listed || !entry.Healthy())
+		left := u.Resource != use.Resource && !listed && l.OffersAny() &&
+			!slices.ContainsFunc(h.Uses(u), func(other podresources.Use) bool { return other.Resource == u.Resource })
+		if withheld || left {
+			l[use.ID], h.AwaitsPodEnd = offer.Entry{Unit: u, InUseOnly: true}, true
 		}
 	}
 }

@@ -53,7 +53,7 @@ func (l List) take(ids []string) ([]*sysfs.Unit, error) {
 	for i, id := range ids {
 		e, listed := l[id]
 		switch {
-		case !listed || e.Leaving:
+		case !listed || e.InUseOnly && e.Unit.Healthy:
 			return nil, fmt.Errorf("%s has left this class", id)
 		case !e.Unit.Healthy:
 			return nil, fmt.Errorf("%s: %s", e.Unit.ID, e.Unit.Message)

@@ -10,14 +10,16 @@ import (
 // Entry is one device in kubelet's list.
 type Entry struct {
 	Unit *inventory.Unit
-	// Leaving marks a unit that is listed only because a pod still has it under this name. It is never allocated.
-	Leaving bool
+	// InUseOnly marks a unit that is withheld or has left this name, and that a pod still has under this name.
+	// kubelet counts it as healthy, and it is never allocated. It keeps its NUMA node: a restarted kubelet's
+	// Topology Manager could refuse the running pod without one.
+	InUseOnly bool
 }
 
 // Healthy is the health that kubelet is told.
-func (e Entry) Healthy() bool { return e.Leaving || e.Unit.Healthy }
+func (e Entry) Healthy() bool { return e.InUseOnly || e.Unit.Healthy }
 
-func (e Entry) allocatable() bool { return !e.Leaving && e.Unit.Healthy }
+func (e Entry) allocatable() bool { return !e.InUseOnly && e.Unit.Healthy }
 
 // List is what is listed under one resource name, by device ID.
 type List map[string]Entry

@@ -48,6 +48,14 @@ const (
 	FullScan
 )
 
+// Pace is how closely kubelet must be followed.
+type Pace struct {
+	// Waiting is true if some unit waits for a change that raises no event.
+	Waiting bool
+	// AwaitsPodEnd is true if the end of a pod must be seen soon. That may be weeks away, so only PollKubelet is hurried.
+	AwaitsPodEnd bool
+}
+
 // Source collects events and timers, and hands out one piece of work at a time.
 type Source struct {
 	log *slog.Logger
@@ -87,14 +95,18 @@ func (t *Source) ScanSoon() {
 	}
 }
 
-// Next waits until some work is due. With waiting, some unit waits for a change that raises no event.
-func (t *Source) Next(ctx context.Context, waiting bool, units int) Work {
-	if waiting {
+// Next waits until some work is due.
+func (t *Source) Next(ctx context.Context, pace Pace, units int) Work {
+	if pace.Waiting {
 		t.poll = min(t.poll, waitingPoll)
+	}
+	pause := min(t.poll, time.Until(t.scanAt))
+	if pace.AwaitsPodEnd {
+		pause = min(pause, waitingPoll)
 	}
 	select {
 	case <-ctx.Done():
-	case <-time.After(min(t.poll, time.Until(t.scanAt))):
+	case <-time.After(pause):
 		t.poll = min(2*t.poll, idlePoll)
 	case <-t.wake:
 		t.poll = firstPoll

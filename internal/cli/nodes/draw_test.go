@@ -58,13 +58,12 @@ func TestAHoldWithoutUnitsIsNotDrawnAsIfItHadThem(t *testing.T) {
 `, drawn(append(idle(1), Unit{ID: "0000:02:00.0", State: Faulty, Reason: "Faulty", Message: "XID 79"}), book{}, device("pair", 2, "")))
 }
 
-func TestAVMOnACordonedCardCostsAnotherUnit(t *testing.T) {
+func TestAVMOnACordonedCardCostsNoOtherUnit(t *testing.T) {
 	busy := Unit{ID: "0000:02:00.0", State: Cordoned, Reason: "Cordoned", UsedBy: &User{Namespace: "acme", Pod: "launcher", VM: "web"}}
 	assert.Equal(t, `
-  t4  [ ][-][C]  1 free, 1 unavailable, 1 cordoned
+  t4  [ ][ ][C]  2 free, 1 cordoned
     [C] 0000:02:00.0  acme vm/web; cordoned
-    a VM runs on a unit that is out of service, and the scheduler counts it against the others
-`, drawn(append(idle(2), busy), book{free: 1}, device("one", 1, "web")))
+`, drawn(append(idle(2), busy), book{free: 2}, device("one", 1, "web")))
 }
 
 func TestABorrowerThatIsStartingHasItsUnits(t *testing.T) {

@@ -138,7 +138,7 @@ func (s *site) divide(book ledger, name string, units []Unit) Class {
 	case short > 0:
 		class.Message = fmt.Sprintf("%d of the borrowed units must go back to a device that holds them", short)
 	case class.Counts[Unavailable] > 0 || kept > 0 && s.status() != ready:
-		class.Message = s.whyUnavailable(units)
+		class.Message = s.whyUnavailable()
 	case kept > 0:
 		class.Message = fmt.Sprintf("%d of the held units are kept for Lost devices, which need more; `kubectl gpuberth doctor` names them", kept)
 	}
@@ -182,14 +182,11 @@ func holdOf(d *v1alpha1.GPUDevice) Hold {
 	return hold
 }
 
-func (s *site) whyUnavailable(units []Unit) string {
+func (s *site) whyUnavailable() string {
 	if status := s.status(); status != ready {
 		return "the node is " + status
 	}
 	var causes []string
-	if slices.ContainsFunc(units, func(u Unit) bool { return u.UsedBy != nil && u.State != InUse && u.State != Borrowed }) {
-		causes = append(causes, "a VM runs on a unit that is out of service, and the scheduler counts it against the others")
-	}
 	for _, taint := range s.node.Spec.Taints {
 		if taint.Effect != corev1.TaintEffectPreferNoSchedule {
 			causes = append(causes, "the node has the taint "+taint.ToString())
