@@ -61,7 +61,7 @@ func (n *cardUse) Use(card string, fresh bool) layout.Use {
 }
 
 func (n *cardUse) unitsOf(card string) []*inventory.Unit {
-	return slices.DeleteFunc(slices.Clone(n.units), func(u *inventory.Unit) bool { return u.Physical() != card })
+	return slices.DeleteFunc(slices.Clone(n.units), func(u *inventory.Unit) bool { return u.Absent || u.Physical() != card })
 }
 
 func (n *cardUse) hostProcesses(fresh bool) map[string][]sysfs.Process {

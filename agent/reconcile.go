@@ -9,7 +9,9 @@ import (
 	"github.com/gpuberth/gpuberth/agent/internal/classify"
 	"github.com/gpuberth/gpuberth/agent/internal/handover"
 	"github.com/gpuberth/gpuberth/agent/internal/inventory"
+	"github.com/gpuberth/gpuberth/agent/internal/podresources"
 	"github.com/gpuberth/gpuberth/agent/internal/probes"
+	"github.com/gpuberth/gpuberth/agent/internal/roster"
 	"github.com/gpuberth/gpuberth/agent/internal/sysfs"
 	"github.com/gpuberth/gpuberth/agent/internal/trigger"
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
@@ -20,13 +22,15 @@ import (
 func (a *agent) reconcile(ctx context.Context, work trigger.Work) trigger.Pace {
 	// 1. What the cluster wants, or else what it last wanted.
 	facts, synced := a.cluster.Facts()
+	spec := a.cluster.Spec()
+	a.state.Cordoned, a.state.Notes = spec.Cordoned, spec.Notes
 	if synced {
-		a.state.Classes, a.state.Cordoned = classify.On(facts.Classes, facts.Labels), facts.Cordoned
+		a.state.Classes = classify.On(facts.Classes, facts.Labels)
 		a.state.Layouts = layoutsOn(facts.Layouts, having(facts.Labels))
 		a.state.DriverUpgrade = upgradesDriver(facts.Labels)
 	}
 
-	// 2. What the host has.
+	// 2. What the host has, and what it has lost.
 	units := a.scan(work)
 	fromNVML := a.syncNVML(units)
 	inventory.Describe(units, fromNVML.Report, a.state.VGPUTypes)
@@ -34,9 +38,11 @@ func (a *agent) reconcile(ctx context.Context, work trigger.Work) trigger.Pace {
 	a.state.Faults.Withhold(units)
 	inventory.Cordon(units, a.state.Cordoned)
 	a.layouts.withhold(units)
+	units = a.state.Roster.Recall(units, a.rosterFacts(spec))
 
 	// 3. Which class each unit is in.
 	classify.Assign(units, a.state.Classes)
+	a.state.Roster.Remember(units)
 
 	// 4. What kubelet has given out already, under whatever name and ID.
 	view, err := a.kubelet.Read(ctx, a.offers.Serves)
@@ -65,6 +71,21 @@ func (a *agent) reconcile(ctx context.Context, work trigger.Work) trigger.Pace {
 	a.show(units, cards, fromNVML.faultsNotFollowed, synced)
 	a.probes.Record(probes.Outcome{KubeletErr: err, NeedsNVML: fromNVML.asked, NVMLErr: fromNVML.Err}, units, a.offers.ByResource())
 	return trigger.Pace{Waiting: h.Waiting || lingering || missing || changing, AwaitsPodEnd: h.AwaitsPodEnd}
+}
+
+// rosterFacts has the last reconcile's uses and cards, since this one's depend on the roster's answer.
+func (a *agent) rosterFacts(spec v1alpha1.GPUNodeSpec) roster.Facts {
+	return roster.Facts{
+		NodeName: a.nodeName, Forgotten: spec.Forgotten, Cards: a.shown.Cards, OnBus: a.host.Has,
+		InUse: func(id string) bool {
+			return slices.ContainsFunc(a.state.Uses, func(use podresources.Use) bool {
+				return use.ID == id || a.state.Aliases[use.Resource][use.ID] == id
+			})
+		},
+		InRepair: func(card string) bool {
+			return a.state.DriverUpgrade || inventory.ContainsFold(spec.Cordoned, card) || a.state.Faults[card].What != ""
+		},
+	}
 }
 
 // checkReleased has each unit whose pod has ended looked at in full. VFIO has just reset it, and a card may not survive that.

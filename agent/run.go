@@ -53,6 +53,7 @@ type Options struct {
 }
 
 type agent struct {
+	nodeName string
 	log      *slog.Logger
 	triggers *trigger.Source
 
@@ -130,6 +131,7 @@ func newAgent(options Options) (*agent, error) {
 		return nil, fmt.Errorf("making the state directory: %w; --state-dir must be writable", err)
 	}
 	a := &agent{
+		nodeName:   options.NodeName,
 		log:        options.Log,
 		triggers:   trigger.New(options.Log),
 		host:       host,
@@ -152,7 +154,8 @@ func newAgent(options Options) (*agent, error) {
 			Wake: a.triggers.Wake, Rescan: a.triggers.Rescan, Log: options.Log,
 		}}
 	}
-	a.cluster, err = cluster.New(options.API, options.NodeName, options.ManageLayout, a.triggers.Wake, options.Log)
+	lastSpec := v1alpha1.GPUNodeSpec{Cordoned: a.state.Cordoned, Notes: a.state.Notes}
+	a.cluster, err = cluster.New(options.API, options.NodeName, lastSpec, options.ManageLayout, a.triggers.Wake, options.Log)
 	a.probes = &probes.Server{NodeName: options.NodeName, GPUNodeCurrent: a.cluster.Current, Log: options.Log}
 	return a, err
 }

@@ -51,6 +51,49 @@ type GPUNodeSpec struct {
 	// +listType=atomic
 	// +optional
 	Cordoned []string `json:"cordoned,omitempty"`
+
+	// Notes say why cards are cordoned. A note whose ID is not cordoned is ignored.
+	// +kubebuilder:validation:MaxItems=1024
+	// +listType=map
+	// +listMapKey=id
+	// +optional
+	Notes []CordonNote `json:"notes,omitempty"`
+
+	// Forgotten lists the Missing units that the agent is to list no longer. `kubectl gpuberth forget` writes it.
+	// +kubebuilder:validation:MaxItems=4096
+	// +listType=atomic
+	// +optional
+	Forgotten []Absence `json:"forgotten,omitempty"`
+}
+
+// MaxNoteLength is the most characters that a CordonNote's reason may have.
+const MaxNoteLength = 256
+
+// CordonNote is an operator's remark on one entry of spec.cordoned.
+type CordonNote struct {
+	// ID is the entry of spec.cordoned.
+	// +kubebuilder:validation:MaxLength=36
+	ID string `json:"id"`
+	// Reason is free text.
+	// +kubebuilder:validation:MaxLength=256
+	Reason string `json:"reason"`
+	// Since is when the first reason was given for this cordon.
+	// +optional
+	Since metav1.Time `json:"since,omitzero"`
+}
+
+// Absence is one time that a unit went missing. Forgetting it does not hide a later one.
+type Absence struct {
+	// ID is the unit's.
+	// +kubebuilder:validation:MaxLength=36
+	ID string `json:"id"`
+	// MissingSince is the unit's, exactly.
+	MissingSince metav1.MicroTime `json:"missingSince"`
+}
+
+// Is reports whether this is the absence of a unit that has been missing since a time. That may be nil.
+func (a Absence) Is(id string, since *metav1.MicroTime) bool {
+	return a.ID == id && a.MissingSince.Equal(since)
 }
 
 // GPUNodeStatus is what the agent found.
@@ -68,7 +111,7 @@ type GPUNodeStatus struct {
 	// +optional
 	Unmatched int32 `json:"unmatched"`
 
-	// Units lists every GPU and vGPU on the node, usable or not.
+	// Units lists every GPU and vGPU on the node, usable or not, and those that are Missing.
 	// +listType=atomic
 	// +optional
 	Units []Unit `json:"units"`
@@ -134,6 +177,9 @@ type Unit struct {
 	// Message says why, and how to mend it. On a healthy unit it remarks on the classes that match it.
 	// +optional
 	Message string `json:"message,omitempty"`
+	// MissingSince is when the agent found that a Missing unit had gone.
+	// +optional
+	MissingSince *metav1.MicroTime `json:"missingSince,omitempty"`
 	// UsedBy is the pod to which kubelet has given the unit.
 	// +optional
 	UsedBy *PodReference `json:"usedBy,omitempty"`

@@ -20,6 +20,7 @@ const (
 	ReasonReservedMemory    = "ReservedMemory"
 	ReasonFramebuffer       = "Framebuffer"
 	ReasonHostUse           = "HostUse"
+	ReasonMissing           = "Missing"
 )
 
 // The reasons in status.units[].reason that come from the cluster's objects or from kubelet.

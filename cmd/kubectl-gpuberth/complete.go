@@ -94,7 +94,7 @@ func gpuNodeNames(ctx context.Context, s session, given []string) []string {
 }
 
 // cardIDs offers a node, and then those of its IDs that the verb would change.
-func cardIDs(toCordon bool) candidates {
+func cardIDs(changes func(node *v1alpha1.GPUNode, id string) bool) candidates {
 	return func(ctx context.Context, s session, args []string) []string {
 		if len(args) == 0 {
 			return gpuNodeNames(ctx, s, nil)
@@ -103,8 +103,6 @@ func cardIDs(toCordon bool) candidates {
 		if node == nil || len(args) > 1 {
 			return nil
 		}
-		return slices.DeleteFunc(cordon.IDs(node), func(id string) bool {
-			return slices.ContainsFunc(node.Spec.Cordoned, func(listed string) bool { return strings.EqualFold(listed, id) }) == toCordon
-		})
+		return slices.DeleteFunc(cordon.IDs(node), func(id string) bool { return !changes(node, id) })
 	}
 }

@@ -29,7 +29,7 @@ func refusingAddress(t *testing.T) string {
 func TestEveryVerbNamesAnAPIServerThatIsDown(t *testing.T) {
 	address := refusingAddress(t)
 	want := result{code: 1, stderr: fmt.Sprintf("error: the API server at http://%s does not answer: dial tcp %[1]s: connect: connection refused", address) + wayOut}
-	for _, line := range []string{"classes", "budget", "why vm/a", "nodes", "suggest", "doctor", "cordon gpu-1 41:00.0", "uncordon gpu-1 41:00.0", "plan"} {
+	for _, line := range []string{"classes", "budget", "why vm/a", "nodes", "suggest", "doctor", "cordon gpu-1 41:00.0", "uncordon gpu-1 41:00.0", "forget gpu-1 41:00.0", "plan"} {
 		assert.Equal(t, want, verb(append(strings.Fields(line), "--server", "http://"+address)...), line)
 	}
 }

@@ -23,6 +23,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		"why vm/":                "name one VM, VMI, GPUDevice or pod",
 		"why vm/a vm/b":          "name one VM, VMI, GPUDevice or pod",
 		"why deployment/web":     `the kind is "deployment"; it must be vm, vmi, gpudevice or pod`,
+		"forget gpu-1":           "forget takes a node, and a PCI address",
 		"cordon gpu-1":           "cordon takes a node, and a PCI address",
 		"classes -o xml":         `--output is "xml"; it must be table, json or yaml`,
 		"nodes -o xml":           "it must be table, wide, json or yaml",

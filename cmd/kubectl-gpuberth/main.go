@@ -49,7 +49,7 @@ func run(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	root.AddCommand(
 		newClassesCommand(cluster), newBudgetCommand(cluster), newWhyCommand(cluster),
 		newNodesCommand(cluster), newSuggestCommand(cluster), newDoctorCommand(cluster),
-		newCordonCommand(cluster, true), newCordonCommand(cluster, false), newPlanCommand(cluster),
+		newCordonCommand(cluster, true), newCordonCommand(cluster, false), newForgetCommand(cluster), newPlanCommand(cluster),
 	)
 	root.SetArgs(args)
 	root.SetIn(stdin)

@@ -3,10 +3,12 @@ package main
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/internal/cli/cordon"
 	"github.com/gpuberth/gpuberth/internal/cli/display"
 	"github.com/gpuberth/gpuberth/internal/cli/doctor"
@@ -104,21 +106,51 @@ func newCordonCommand(cluster *connection, cordoned bool) *cobra.Command {
 		Use:     verb + " NODE ID",
 		Short:   short,
 		Example: "  kubectl gpuberth " + verb + " gpu-1 0000:41:00.0",
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) != 2 {
-				return fmt.Errorf("%s takes a node, and a PCI address or an mdev's UUID; `kubectl gpuberth nodes -o wide` lists them", verb)
-			}
-			return nil
-		},
-		ValidArgsFunction: cluster.complete(cardIDs(cordoned)),
+		Args:    nodeAndID,
+		ValidArgsFunction: cluster.complete(cardIDs(func(node *v1alpha1.GPUNode, id string) bool {
+			return slices.ContainsFunc(node.Spec.Cordoned, func(listed string) bool { return strings.EqualFold(listed, id) }) != cordoned
+		})),
+	}
+	var reason string
+	if cordoned {
+		command.Flags().StringVar(&reason, "reason", "",
+			fmt.Sprintf("why, as `text` of at most %d characters, which nodes and doctor show", v1alpha1.MaxNoteLength))
 	}
 	output := addOutput(command, table)
 	command.RunE = cluster.connected(func(command *cobra.Command, s session, args []string) error {
-		result, err := cordon.Set(command.Context(), s.Cluster, nodeName(args[0]), args[1], cordoned)
+		result, err := cordon.Set(command.Context(), s.Cluster, nodeName(args[0]), args[1], cordoned, reason)
 		if err != nil {
 			return err
 		}
 		return output.print(result, result.Notes)
 	})
 	return command
+}
+
+func newForgetCommand(cluster *connection) *cobra.Command {
+	command := &cobra.Command{
+		Use:     "forget NODE ID",
+		Short:   "Stop listing a card or a vGPU that is Missing, and will not return",
+		Example: "  kubectl gpuberth forget gpu-1 0000:41:00.0",
+		Args:    nodeAndID,
+		ValidArgsFunction: cluster.complete(cardIDs(func(node *v1alpha1.GPUNode, id string) bool {
+			return len(cordon.Missing(node, id)) > 0
+		})),
+	}
+	output := addOutput(command, table)
+	command.RunE = cluster.connected(func(command *cobra.Command, s session, args []string) error {
+		result, err := cordon.Forget(command.Context(), s.Cluster, nodeName(args[0]), args[1])
+		if err != nil {
+			return err
+		}
+		return output.print(result, result.Notes)
+	})
+	return command
+}
+
+func nodeAndID(command *cobra.Command, args []string) error {
+	if len(args) != 2 {
+		return fmt.Errorf("%s takes a node, and a PCI address or an mdev's UUID; `kubectl gpuberth nodes -o wide` lists them", command.Name())
+	}
+	return nil
 }

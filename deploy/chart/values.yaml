@@ -76,7 +76,7 @@ agent:
   kubeletDir: /var/lib/kubelet
   # Where kubelet looks for device plugins. --root-dir does not move it; only some distributions do.
   devicePluginsDir: /var/lib/kubelet/device-plugins
-  # Where the agent keeps, on each node, what it needs to start while the API server is away.
+  # Where the agent keeps, on each node, its cordons, the cards that it has offered, and what it needs to start while the API server is away.
   stateDir: /var/lib/gpuberth
   # HostToContainer lets the agent see a driver container that starts after it. It needs
   # hostRoot on a shared mount, as systemd makes it; otherwise set None.

@@ -68,7 +68,7 @@ func TestACardFollowsItsDriverWithNoRestart(t *testing.T) {
 	n.awaitOffered(gpu, n.all()...)
 	n.host.Remove(l40sB)
 	n.awaitOffered(gpu, h100A, h100B, l40sA)
-	n.awaitStatus(func(c *assert.CollectT, status v1alpha1.GPUNodeStatus) { assert.Len(c, status.Units, 3) })
+	n.awaitReason(l40sB, "Missing", "has gone from the host")
 }
 
 func TestANodeWithOnlyAConsoleGetsItsGPUNodeWithItsFirstGPU(t *testing.T) {

@@ -112,7 +112,8 @@ func modeOf(u *inventory.Unit) v1alpha1.Mode {
 func Assign(units []*inventory.Unit, classes []Class) {
 	members := map[*Class][]*inventory.Unit{}
 	for _, u := range units {
-		if u.Vacant() {
+		// A card that has come to share its group is still one that its class could have again.
+		if u.Vacant() && (!u.Shadowed() || !u.Remembered) {
 			continue
 		}
 		if c := join(u, classes); c != nil {

@@ -122,9 +122,9 @@ func nilIfEmpty(text string) *string {
 	return &text
 }
 
-// create makes the GPUNode. Its status is written once the watch shows it.
+// create makes the GPUNode, with the cordons of the last one. Its status is written once the watch shows it.
 func (c *Client) create(ctx context.Context, node *metav1.PartialObjectMetadata) error {
-	gpuNode := &v1alpha1.GPUNode{ObjectMeta: metav1.ObjectMeta{
+	gpuNode := &v1alpha1.GPUNode{Spec: c.Spec(), ObjectMeta: metav1.ObjectMeta{
 		Name:            node.Name,
 		OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}},
 	}}

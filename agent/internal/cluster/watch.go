@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -32,9 +31,8 @@ import (
 
 // Facts is what the cluster says about one node.
 type Facts struct {
-	Classes  []*v1alpha1.GPUClass
-	Labels   map[string]string
-	Cordoned []string
+	Classes []*v1alpha1.GPUClass
+	Labels  map[string]string
 	// Layouts, and the Devices on the node, are nil unless they were asked for.
 	Layouts []*v1alpha1.GPULayout
 	Devices []*v1alpha1.GPUDevice
@@ -52,13 +50,16 @@ type Client struct {
 	informers                []cache.Controller
 	synced                   atomic.Bool
 
+	// spec is the last one that the GPUNode was seen with. It outlives the GPUNode.
+	spec    atomic.Pointer[v1alpha1.GPUNodeSpec]
 	report  atomic.Pointer[report]
 	stale   chan struct{}
 	current atomic.Bool
 }
 
-// New contacts nobody. Once Run has begun, changed is called whenever Facts may have changed. It must not block.
-func New(config *rest.Config, nodeName string, withLayouts bool, changed func(), log *slog.Logger) (*Client, error) {
+// New contacts nobody. lastSpec is what an earlier client's Spec returned. Once Run has begun, changed is called
+// whenever Facts or Spec may have changed. It must not block.
+func New(config *rest.Config, nodeName string, lastSpec v1alpha1.GPUNodeSpec, withLayouts bool, changed func(), log *slog.Logger) (*Client, error) {
 	scheme := runtime.NewScheme()
 	if err := v1alpha1.AddToScheme(scheme); err != nil {
 		return nil, err
@@ -77,6 +78,7 @@ func New(config *rest.Config, nodeName string, withLayouts bool, changed func(),
 	}
 
 	c := &Client{rest: ours, nodeName: nodeName, log: log, changed: changed, stale: make(chan struct{}, 1)}
+	c.spec.Store(&lastSpec)
 	thisNode := fields.OneTermEqualSelector("metadata.name", nodeName)
 	nodes := metadataOnly.Resource(schema.GroupVersionResource{Version: "v1", Resource: "nodes"})
 	c.classes = inform(c, cache.NewListWatchFromClient(ours, "gpuclasses", "", fields.Everything()),
@@ -87,7 +89,7 @@ func New(config *rest.Config, nodeName string, withLayouts bool, changed func(),
 		&v1alpha1.GPUNode{}, func(old, now *v1alpha1.GPUNode) bool {
 			// Somebody else may have written the status.
 			c.markStale()
-			return !slices.Equal(old.Spec.Cordoned, now.Spec.Cordoned)
+			return old.Generation != now.Generation
 		})
 	if withLayouts {
 		c.layouts = inform(c, cache.NewListWatchFromClient(ours, "gpulayouts", "", fields.Everything()),
@@ -116,7 +118,11 @@ func inform[T interface {
 	runtime.Object
 	metav1.Object
 }](c *Client, source cache.ListerWatcher, example T, matters func(old, now T) bool) cache.Store {
-	notify := func(any) {
+	notify := func(object any) {
+		// The store may have lost the GPUNode by the time that the agent looks.
+		if gpuNode, ok := object.(*v1alpha1.GPUNode); ok {
+			c.spec.Store(new(gpuNode.Spec))
+		}
 		c.markStale()
 		c.changed()
 	}
@@ -180,15 +186,14 @@ func (c *Client) Facts() (Facts, bool) {
 	if !ok {
 		return Facts{}, false
 	}
-	facts := Facts{
+	return Facts{
 		Labels: node.Labels, Classes: list[*v1alpha1.GPUClass](c.classes),
 		Layouts: list[*v1alpha1.GPULayout](c.layouts), Devices: list[*v1alpha1.GPUDevice](c.devices),
-	}
-	if gpuNode, ok := get[*v1alpha1.GPUNode](c.gpuNodes, c.nodeName); ok {
-		facts.Cordoned = gpuNode.Spec.Cordoned
-	}
-	return facts, true
+	}, true
 }
+
+// Spec returns the GPUNode's spec. While there is no GPUNode or no API server, it returns the last one.
+func (c *Client) Spec() v1alpha1.GPUNodeSpec { return *c.spec.Load() }
 
 func get[T any](store cache.Store, name string) (T, bool) {
 	item, _, _ := store.GetByKey(name)

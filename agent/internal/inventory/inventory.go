@@ -23,6 +23,8 @@ type Unit struct {
 	Resource string
 	// HealthyInSysfs is true if the scan found nothing wrong. A later step may still withhold the unit.
 	HealthyInSysfs bool
+	// Remembered is true if the unit has been usable in a class before. Absent is true if the scan did not find it.
+	Remembered, Absent bool
 }
 
 // New copies a scan's units, so that the scan can be used again.

@@ -22,8 +22,8 @@ func Status(units []*Unit) v1alpha1.GPUNodeStatus {
 	return status
 }
 
-// Withheld reports whether the unit counts as withheld: it is not healthy, and it is in a class or its reason
-// keeps it out of every class.
+// Withheld reports whether the unit counts as withheld: it is not healthy, and it is in a class, its reason
+// keeps it out of every class, or it is Missing.
 func (u *Unit) Withheld() bool {
-	return !u.Healthy && (u.Class != "" || u.Shadowed() || u.Reason == v1alpha1.ReasonProfileUnknown)
+	return !u.Healthy && (u.Class != "" || u.Shadowed() || u.Reason == v1alpha1.ReasonProfileUnknown || u.Reason == v1alpha1.ReasonMissing)
 }

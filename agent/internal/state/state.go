@@ -1,5 +1,5 @@
 // Package state stores what the agent needs to start without the API server. From this module it imports
-// the packages whose values it stores: classify, handover, inventory, layout, nvml and podresources.
+// the packages whose values it stores: api, classify, handover, inventory, layout, nvml, podresources and roster.
 package state
 
 import (
@@ -17,13 +17,18 @@ import (
 	"github.com/gpuberth/gpuberth/agent/internal/layout"
 	"github.com/gpuberth/gpuberth/agent/internal/nvml"
 	"github.com/gpuberth/gpuberth/agent/internal/podresources"
+	"github.com/gpuberth/gpuberth/agent/internal/roster"
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
 )
 
 // state is what the agent could not learn again at a start without the API server.
 type state struct {
-	Classes  []classify.Class `json:"classes,omitempty"`
-	Cordoned []string         `json:"cordoned,omitempty"`
-	Layouts  []layout.Layout  `json:"layouts,omitempty"`
+	Classes []classify.Class `json:"classes,omitempty"`
+	Layouts []layout.Layout  `json:"layouts,omitempty"`
+	// Cordoned and Notes are the GPUNode's, and go into the next one if that is deleted.
+	Cordoned []string              `json:"cordoned,omitempty"`
+	Notes    []v1alpha1.CordonNote `json:"notes,omitempty"`
+	Roster   roster.Roster         `json:"roster,omitempty"`
 	// DriverUpgrade is true while the GPU Operator has paused NVML's clients.
 	DriverUpgrade bool `json:"driverUpgrade,omitempty"`
 	// VGPUTypes holds profiles by PCI ID and type number.
@@ -69,6 +74,10 @@ func Load(dir, bootID string, log *slog.Logger) *File {
 	}
 	if f.BootID != bootID {
 		f.bootState = bootState{BootID: bootID}
+		f.Roster.Rebooted()
+	}
+	if f.Roster == nil {
+		f.Roster = roster.Roster{}
 	}
 	if f.Counters == nil {
 		f.Counters = map[string]bool{}

@@ -49,6 +49,9 @@ func (h Host) BootID() string {
 	return strings.TrimSpace(id)
 }
 
+// Has reports whether the PCI bus has a function, of whatever kind.
+func (h Host) Has(address string) bool { return h.exists(pciDevices + address) }
+
 // Scan lists, by ID, every mdev, every GPU, and every other function whose vendor:device is named.
 // Trouble with one device withholds that unit. It fails only if a whole bus cannot be listed.
 //

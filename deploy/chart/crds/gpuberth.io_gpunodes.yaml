@@ -79,6 +79,57 @@ spec:
                 maxItems: 1024
                 type: array
                 x-kubernetes-list-type: atomic
+              forgotten:
+                description: Forgotten lists the Missing units that the agent is to
+                  list no longer. `kubectl gpuberth forget` writes it.
+                items:
+                  description: Absence is one time that a unit went missing. Forgetting
+                    it does not hide a later one.
+                  properties:
+                    id:
+                      description: ID is the unit's.
+                      maxLength: 36
+                      type: string
+                    missingSince:
+                      description: MissingSince is the unit's, exactly.
+                      format: date-time
+                      type: string
+                  required:
+                  - id
+                  - missingSince
+                  type: object
+                maxItems: 4096
+                type: array
+                x-kubernetes-list-type: atomic
+              notes:
+                description: Notes say why cards are cordoned. A note whose ID is
+                  not cordoned is ignored.
+                items:
+                  description: CordonNote is an operator's remark on one entry of
+                    spec.cordoned.
+                  properties:
+                    id:
+                      description: ID is the entry of spec.cordoned.
+                      maxLength: 36
+                      type: string
+                    reason:
+                      description: Reason is free text.
+                      maxLength: 256
+                      type: string
+                    since:
+                      description: Since is when the first reason was given for this
+                        cordon.
+                      format: date-time
+                      type: string
+                  required:
+                  - id
+                  - reason
+                  type: object
+                maxItems: 1024
+                type: array
+                x-kubernetes-list-map-keys:
+                - id
+                x-kubernetes-list-type: map
             type: object
           status:
             description: GPUNodeStatus is what the agent found.
@@ -129,7 +180,7 @@ spec:
                 type: integer
               units:
                 description: Units lists every GPU and vGPU on the node, usable or
-                  not.
+                  not, and those that are Missing.
                 items:
                   description: 'Unit is one thing that a VM can be given: a whole
                     GPU, an mdev or a vGPU virtual function.'
@@ -200,6 +251,11 @@ spec:
                     message:
                       description: Message says why, and how to mend it. On a healthy
                         unit it remarks on the classes that match it.
+                      type: string
+                    missingSince:
+                      description: MissingSince is when the agent found that a Missing
+                        unit had gone.
+                      format: date-time
                       type: string
                     model:
                       type: string

@@ -84,9 +84,18 @@ groups:
       summary: A card has failed.
       description: '{{ $value }} units on {{ $labels.node }} are withheld, and their VMs may have lost them. "kubectl gpuberth nodes" names the card. Cordon it, stop its VMs, reset it and uncordon it.'
 
+  # After a reboot, vGPUs are missing until they have been made again.
+  - alert: GpuberthCardMissing
+    expr: sum by (node) (gpuberth_agent_unhealthy_units{reason="Missing"}) > 0
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: A card or a vGPU has gone from its node.
+      description: '{{ $value }} units on {{ $labels.node }} have gone, and "kubectl gpuberth nodes" names them. Bring them back, or run "kubectl gpuberth forget {{ $labels.node }} ID" for each card that has gone for good.'
+
   # A cordon is meant, and a unit in use under another name returns by itself.
   - alert: GpuberthUnitsWithheld
-    expr: sum by (node, reason) (gpuberth_agent_unhealthy_units{reason!~"Faulty|NotAnswering|Cordoned|InUseElsewhere"}) > 0
+    expr: sum by (node, reason) (gpuberth_agent_unhealthy_units{reason!~"Faulty|NotAnswering|Missing|Cordoned|InUseElsewhere"}) > 0
     for: 15m
     labels: {severity: warning}
     annotations:

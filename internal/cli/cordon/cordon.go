@@ -1,5 +1,5 @@
-// Package cordon takes cards and vGPUs out of service, and puts them back, by editing a GPUNode's spec.cordoned.
-// It imports api, display and live from this module.
+// Package cordon takes cards and vGPUs out of service, puts them back, and has missing ones forgotten,
+// by editing a GPUNode's spec. It imports api, display and live from this module.
 package cordon
 
 import (
@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
-	"k8s.io/client-go/util/retry"
-	"sigs.k8s.io/controller-runtime/pkg/client"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/internal/cli/display"
@@ -23,48 +23,36 @@ type Result struct {
 	ID       string   `json:"id"`
 	Cordoned bool     `json:"cordoned"`
 	Changed  bool     `json:"changed"`
+	Reason   string   `json:"reason,omitempty"`
 	Notes    []string `json:"-"`
 }
 
-// Set cordons or uncordons an ID. It leaves the list's other entries alone, whoever else is editing it.
-func Set(ctx context.Context, c *live.Cluster, nodeName, typed string, cordoned bool) (result *Result, err error) {
-	patiently := retry.DefaultRetry
-	patiently.Steps = 30 // The agent answers each change with a write of its own.
-	err = retry.RetryOnConflict(patiently, func() error {
-		node, err := find(ctx, c, nodeName)
-		if err != nil {
-			return err
+// Set cordons or uncordons an ID. A reason that is not empty becomes the cordon's note.
+func Set(ctx context.Context, c *live.Cluster, nodeName, typed string, cordoned bool, reason string) (*Result, error) {
+	if n := utf8.RuneCountInString(reason); n > v1alpha1.MaxNoteLength {
+		return nil, fmt.Errorf("--reason has %d characters, and may have %d", n, v1alpha1.MaxNoteLength)
+	}
+	return update(ctx, c, nodeName, typed, func(node *v1alpha1.GPUNode, id string) (*Result, error) {
+		// A note that an edit by hand has left behind must not pass for the new cordon's.
+		node.Spec.Notes = live.Notes(node)
+		result := edit(node, id, cordoned)
+		node.Spec.Notes = live.Notes(node)
+		if result.Reason = strings.TrimSpace(reason); result.Reason != "" {
+			setNote(&node.Spec, id, result.Reason)
 		}
-		before := node.DeepCopy()
-		if result, err = edit(node, typed, cordoned); err != nil || !result.Changed {
-			return err
-		}
-		return c.Patch(ctx, node, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
+		return result, nil
 	})
-	return result, err
 }
 
-func find(ctx context.Context, c *live.Cluster, name string) (*v1alpha1.GPUNode, error) {
-	node, err := live.Get[v1alpha1.GPUNode](ctx, c, "", name)
-	if node != nil || err != nil {
-		return node, err
+func setNote(spec *v1alpha1.GPUNodeSpec, id, reason string) {
+	if i := slices.IndexFunc(spec.Notes, func(note v1alpha1.CordonNote) bool { return strings.EqualFold(note.ID, id) }); i >= 0 {
+		spec.Notes[i].Reason = reason
+	} else {
+		spec.Notes = append(spec.Notes, v1alpha1.CordonNote{ID: id, Reason: reason, Since: metav1.Now()})
 	}
-	all, err := live.List[v1alpha1.GPUNode](ctx, c)
-	if err != nil || len(all) == 0 {
-		return nil, fmt.Errorf("there is no GPUNode %q", name)
-	}
-	names := make([]string, len(all))
-	for i, other := range all {
-		names[i] = other.Name
-	}
-	return nil, fmt.Errorf("there is no GPUNode %q; the nodes with GPUs are %s", name, display.Some(names))
 }
 
-func edit(node *v1alpha1.GPUNode, typed string, cordoned bool) (*Result, error) {
-	id, err := resolve(node, typed)
-	if err != nil {
-		return nil, err
-	}
+func edit(node *v1alpha1.GPUNode, id string, cordoned bool) *Result {
 	same := func(other string) bool { return strings.EqualFold(other, id) }
 	result := &Result{Node: node.Name, ID: id, Cordoned: cordoned, Changed: slices.ContainsFunc(node.Spec.Cordoned, same) != cordoned}
 	if !cordoned {
@@ -85,7 +73,7 @@ func edit(node *v1alpha1.GPUNode, typed string, cordoned bool) (*Result, error) 
 			}
 		}
 	}
-	return result, nil
+	return result
 }
 
 // Draw says it in kubectl's manner.
@@ -96,6 +84,9 @@ func (r *Result) Draw(page *display.Page) {
 	}
 	if !r.Changed {
 		done = "already " + done
+	}
+	if r.Reason != "" {
+		done += ": " + r.Reason
 	}
 	page.Line(r.ID, " on ", r.Node, " ", done)
 }

@@ -39,9 +39,16 @@ type Finding struct {
 	Mend    string `json:"mend"`
 }
 
+// Cordon is a card that an operator has cordoned with a reason. It is meant, and so is no finding.
+type Cordon struct {
+	Node string `json:"node"`
+	v1alpha1.CordonNote
+}
+
 // Report has the errors first.
 type Report struct {
 	Findings []Finding `json:"findings"`
+	Cordons  []Cordon  `json:"cordons"`
 	// Unchecked says what could not be looked at.
 	Unchecked []string `json:"unchecked"`
 
@@ -73,7 +80,7 @@ type exam struct {
 
 // Examine runs every check. Dry runs go to the namespace. A prefix that is given overrides the binder's.
 func Examine(ctx context.Context, c *live.Cluster, namespace string, tenantPrefix *string) (*Report, error) {
-	e := &exam{Report: &Report{Findings: []Finding{}, Unchecked: []string{}}, cluster: c, namespace: namespace, nodes: map[string]*corev1.Node{}}
+	e := &exam{Report: &Report{Findings: []Finding{}, Cordons: []Cordon{}, Unchecked: []string{}}, cluster: c, namespace: namespace, nodes: map[string]*corev1.Node{}}
 	e.settings, _ = c.Settings(ctx, tenantPrefix)
 	if err := e.read(ctx); err != nil {
 		return nil, fmt.Errorf("reading the whole cluster, as an operator can: %w", err)
@@ -147,6 +154,9 @@ func (r *Report) Draw(page *display.Page) {
 		page.Line("  ", f.Message)
 		page.Line("  To mend it: ", f.Mend)
 		page.Gap()
+	}
+	for _, cordon := range r.Cordons {
+		page.Line(display.Magenta.Of("Note"), " gpunode/", cordon.Node, ": ", live.DescribeNote(cordon.CordonNote))
 	}
 	for _, unchecked := range r.Unchecked {
 		page.Line(display.Yellow.Of("Not checked"), " ", unchecked)

@@ -51,6 +51,9 @@ func (e *exam) checkAgents(ctx context.Context, home string) {
 func (e *exam) checkNodes() {
 	var unmatched []string
 	for _, inventory := range e.inventories {
+		for _, note := range live.Notes(inventory) {
+			e.Cordons = append(e.Cordons, Cordon{inventory.Name, note})
+		}
 		node := e.nodes[inventory.Name]
 		switch {
 		case node == nil: // The garbage collector is about to take it.
@@ -77,7 +80,8 @@ func (e *exam) checkUnits(inventory *v1alpha1.GPUNode) {
 	byReason := map[string][]v1alpha1.Unit{}
 	for _, u := range inventory.Status.Units {
 		// A unit that an earlier plugin's VM still has joins its class by itself.
-		if !u.Healthy && !live.Inactive(&u) && !live.Cordoned(inventory, &u) && u.Reason != v1alpha1.ReasonInUseElsewhere && !live.Unfinished(inventory, &u) {
+		explained := live.Inactive(&u) || live.Cordoned(inventory, &u) || u.Reason == v1alpha1.ReasonInUseElsewhere || live.Unfinished(inventory, &u)
+		if !u.Healthy && !explained || u.Reason == v1alpha1.ReasonMissing {
 			byReason[u.Reason] = append(byReason[u.Reason], u)
 		}
 	}
@@ -96,7 +100,7 @@ func (e *exam) checkUnits(inventory *v1alpha1.GPUNode) {
 			text += "; likewise " + display.Some(others[1:])
 		}
 		mend = cmp.Or(mend, "do as that says")
-		if severity == Warning && reason != v1alpha1.ReasonHostUse || reason == v1alpha1.ReasonHostDriver {
+		if severity == Warning && reason != v1alpha1.ReasonHostUse && reason != v1alpha1.ReasonMissing || reason == v1alpha1.ReasonHostDriver {
 			mend += fmt.Sprintf("; or if it is not meant for VMs, say so with `kubectl gpuberth cordon %s %s`", inventory.Name, first.ID)
 		}
 		e.find(severity, reason, "gpunode/"+inventory.Name, text, mend)

@@ -3,6 +3,7 @@ package live
 import (
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -15,6 +16,21 @@ func Cordoned(node *v1alpha1.GPUNode, u *v1alpha1.Unit) bool {
 	return u.Reason == v1alpha1.ReasonCordoned || slices.ContainsFunc(node.Spec.Cordoned, func(id string) bool {
 		return strings.EqualFold(id, u.ID) || strings.EqualFold(id, u.Card)
 	})
+}
+
+// Notes returns those of a node's notes whose IDs are cordoned. An edit by hand may have left others.
+func Notes(node *v1alpha1.GPUNode) []v1alpha1.CordonNote {
+	return slices.DeleteFunc(slices.Clone(node.Spec.Notes), func(note v1alpha1.CordonNote) bool {
+		return !slices.ContainsFunc(node.Spec.Cordoned, func(id string) bool { return strings.EqualFold(id, note.ID) })
+	})
+}
+
+// DescribeNote puts a note into words.
+func DescribeNote(note v1alpha1.CordonNote) string {
+	if note.Since.IsZero() {
+		return note.ID + " is cordoned: " + note.Reason
+	}
+	return note.ID + " is cordoned since " + note.Since.UTC().Format(time.RFC3339) + ": " + note.Reason
 }
 
 // Inactive reports whether the agent lists a function only to explain it: a card whose vGPUs stand

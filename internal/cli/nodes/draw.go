@@ -10,6 +10,7 @@ import (
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/internal/cli/display"
+	"github.com/gpuberth/gpuberth/internal/cli/live"
 )
 
 const unitsPerLine = 16
@@ -34,6 +35,7 @@ var looks = []look{
 	{Unavailable, "-", display.Dim, "unavailable"},
 	{Cordoned, "C", display.Magenta, "cordoned"},
 	{Faulty, "X", display.Red, "faulty"},
+	{Missing, "M", display.Red, "missing"},
 	{Unmatched, "?", display.Dim, "in no class"},
 }
 
@@ -61,6 +63,9 @@ func (r *Report) Draw(page *display.Page) {
 			window.draw(page)
 		}
 		drawCards(page, node.Cards)
+		for _, note := range node.Notes {
+			page.Line("  ", display.Magenta.Of(live.DescribeNote(note)))
+		}
 		for _, link := range node.WornLinks {
 			page.Line("  ", link.Card, ": ", display.Yellow.Of(link.Wear()))
 		}

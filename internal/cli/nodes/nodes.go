@@ -37,6 +37,8 @@ type Node struct {
 	Windows []Window `json:"windows"`
 	// Cards are those that a GPULayout names.
 	Cards []v1alpha1.Card `json:"cards,omitempty"`
+	// Notes say why cards are cordoned.
+	Notes []v1alpha1.CordonNote `json:"notes,omitempty"`
 	// WornLinks are the PCIe links that are narrow or have had errors.
 	WornLinks []WornLink `json:"wornLinks,omitempty"`
 	// FaultsNotFollowed is the GPUNode's.
@@ -128,7 +130,7 @@ func Read(ctx context.Context, c *live.Cluster, names []string) (*Report, error)
 		if len(names) > 0 && !slices.Contains(names, name) {
 			continue
 		}
-		if node := sites[name].describe(reading.Snapshot, classes); len(node.Classes)+len(node.Cards)+len(names) > 0 {
+		if node := sites[name].describe(reading.Snapshot, classes); len(node.Classes)+len(node.Cards)+len(node.Notes)+len(names) > 0 {
 			report.Nodes = append(report.Nodes, node)
 		}
 	}
@@ -171,7 +173,7 @@ func readSites(ctx context.Context, reading *live.Reading) map[string]*site {
 
 func (s *site) describe(snapshot *model.Snapshot, classes []*v1alpha1.GPUClass) Node {
 	node := Node{
-		Name: s.name, Status: s.status(), Windows: s.windows, Cards: s.inventory.Status.Cards,
+		Name: s.name, Status: s.status(), Windows: s.windows, Cards: s.inventory.Status.Cards, Notes: live.Notes(s.inventory),
 		FaultsNotFollowed: s.inventory.Status.FaultsNotFollowed, Classes: []Class{},
 	}
 	byClass := map[string][]Unit{}

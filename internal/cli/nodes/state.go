@@ -30,6 +30,8 @@ const (
 	Borrowed State = "Borrowed"
 	Cordoned State = "Cordoned"
 	Faulty   State = "Faulty"
+	// Missing units have gone from the host, and have not been forgotten.
+	Missing State = "Missing"
 	// Unmatched units are usable, and no class matches them.
 	Unmatched State = "Unmatched"
 	// Inactive functions are not counted; see live.Inactive.
@@ -56,6 +58,8 @@ func stateOf(node *v1alpha1.GPUNode, u *v1alpha1.Unit) State {
 	switch {
 	case live.Inactive(u):
 		return Inactive
+	case u.Reason == v1alpha1.ReasonMissing:
+		return Missing
 	case live.Cordoned(node, u):
 		return Cordoned
 	case u.UsedBy != nil && (u.Healthy || u.Reason == v1alpha1.ReasonInUseElsewhere):

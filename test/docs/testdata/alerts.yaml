@@ -29,6 +29,8 @@ tests:
   - {series: 'gpuberth_class_ready{class="h100"}', values: 0x5 1x55}
   - {series: 'gpuberth_agent_unhealthy_units{node="n", class="h100", reason="Cordoned"}', values: 1x60}
   - {series: 'gpuberth_agent_unhealthy_units{node="n", class="h100", reason="InUseElsewhere"}', values: 1x60}
+  # A layout makes the vGPUs again after a reboot.
+  - {series: 'gpuberth_agent_unhealthy_units{node="m", class="t4", reason="Missing"}', values: 8x2 stale}
   - {series: 'gpuberth_agent_allocations_total{node="n", resource="r", result="success"}', values: 0+1x60}
   - {series: 'gpuberth_agent_allocations_total{node="n", resource="r", result="failure"}', values: 0x60}
   - {series: 'gpuberth_agent_plugin_registered{node="n", resource="r"}', values: 1x10 0x2 1x47}
@@ -83,6 +85,7 @@ tests:
   - {series: 'up{job="gpuberth-agent", instance="m"}', values: 0x30}
   - {series: 'gpuberth_agent_unhealthy_units{node="n", class="l40s", reason="Faulty"}', values: _x29 2 2}
   - {series: 'gpuberth_agent_unhealthy_units{node="m", class="h100", reason="NotAnswering"}', values: 1x30}
+  - {series: 'gpuberth_agent_unhealthy_units{node="m", class="h100", reason="Missing"}', values: 1x30}
   - {series: 'gpuberth_agent_unhealthy_units{node="n", class="", reason="ProfileUnknown"}', values: 1x30}
   - {series: 'gpuberth_agent_link_lanes{node="n", card="c"}', values: 8x30}
   - {series: 'gpuberth_agent_link_max_lanes{node="n", card="c"}', values: 16x30}
@@ -99,6 +102,7 @@ tests:
     - {value: 1, labels: '{alertname="GpuberthAgentDown", severity="warning", job="gpuberth-agent", instance="m"}'}
     - {value: 1, labels: '{alertname="GpuberthCardFaulty", severity="critical", node="n"}'}
     - {value: 1, labels: '{alertname="GpuberthCardFaulty", severity="critical", node="m"}'}
+    - {value: 1, labels: '{alertname="GpuberthCardMissing", severity="critical", node="m"}'}
     - {value: 1, labels: '{alertname="GpuberthLinkNarrow", severity="warning", node="n", card="c"}'}
     - {value: 1, labels: '{alertname="GpuberthPCIeErrors", severity="warning", node="n", card="c"}'}
     - {value: 1, labels: '{alertname="GpuberthUnitsWithheld", severity="warning", node="n", reason="ProfileUnknown"}'}

@@ -148,7 +148,7 @@ func (r *Rig) resetNodes(ctx context.Context) (err error) {
 		stored, inventory := n.object(), &v1alpha1.GPUNode{ObjectMeta: metav1.ObjectMeta{Name: n.Name}}
 		err = errors.Join(err,
 			r.edit(ctx, stored, func() { stored.Labels, stored.Spec = n.labels, corev1.NodeSpec{} }),
-			client.IgnoreNotFound(r.clear(ctx, inventory, "spec", "cordoned")))
+			client.IgnoreNotFound(r.clear(ctx, inventory, "spec")))
 	}
 	standard := func(name string) bool { return r.Node(name) != nil }
 	return errors.Join(err,

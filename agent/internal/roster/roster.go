@@ -1,0 +1,164 @@
+// Package roster remembers the units that have been usable in a class, and lists those that have gone as Missing.
+// From this module it imports api and inventory.
+package roster
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/gpuberth/gpuberth/agent/internal/inventory"
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
+)
+
+// Roster holds the remembered units by ID. It must be stored, and outlasts a reboot.
+type Roster map[string]record
+
+// record has what classes match a unit by, and what describes it. It has no IOMMU group: the kernel reuses the numbers.
+type record struct {
+	Type     v1alpha1.UnitType `json:"type"`
+	PCIID    string            `json:"pciID,omitempty"`
+	Model    string            `json:"model,omitempty"`
+	Card     string            `json:"card,omitempty"`
+	Profile  string            `json:"profile,omitempty"`
+	VGPUType uint32            `json:"vgpuType,omitempty"`
+	NUMANode *int32            `json:"numaNode,omitempty"`
+	// GoneSince is nil while the host has the unit.
+	GoneSince *metav1.MicroTime `json:"goneSince,omitempty"`
+	// Removed is true for a vGPU that went while its card stayed and answered, and no pod had it. That was meant.
+	Removed bool `json:"removed,omitempty"`
+}
+
+// Facts is what Recall needs to know beside the units.
+type Facts struct {
+	NodeName  string
+	Forgotten []v1alpha1.Absence
+	// Cards are those that a layout names.
+	Cards []v1alpha1.Card
+	// OnBus reports whether the host has a PCI function, though the scan may not list it.
+	OnBus func(address string) bool
+	// InUse reports whether a pod has a unit.
+	InUse func(id string) bool
+	// InRepair reports whether a card is cordoned or faulty, or its driver is being replaced.
+	InRepair func(card string) bool
+}
+
+// Remember adds the units that are in a class, and that the host could give to a VM.
+func (r Roster) Remember(units []*inventory.Unit) {
+	for _, u := range units {
+		if u.Class != "" && u.HealthyInSysfs {
+			r[u.ID] = record{
+				Type: u.Type, PCIID: u.PCIID, Model: u.Model, Card: u.Card, Profile: u.Profile, VGPUType: u.VGPUType, NUMANode: u.NUMANode,
+			}
+		}
+	}
+}
+
+// Rebooted takes every unit to have gone, until it is seen. So the vGPUs that a reboot ends do not pass for Removed.
+func (r Roster) Rebooted() {
+	for id, was := range r {
+		was.GoneSince = cmp.Or(was.GoneSince, now())
+		r[id] = was
+	}
+}
+
+// now has no more digits than JSON keeps, so that it equals its copy in spec.forgotten.
+func now() *metav1.MicroTime { return &metav1.MicroTime{Time: time.Now().Truncate(time.Microsecond)} }
+
+// Recall returns the units with the Missing ones among them, by ID. It forgets those that are not to return.
+// The units must be sorted by ID, and have no classes yet.
+func (r Roster) Recall(units []*inventory.Unit, facts Facts) []*inventory.Unit {
+	gone := r.callPresent(units)
+	if len(gone) == 0 {
+		return units
+	}
+	cards, all := survey{facts, units, map[string]*cardState{}}, slices.Clone(units)
+	for _, id := range gone {
+		u, was := find(units, id), r[id]
+		// The scan passes over a function that is no GPU, once no class names it.
+		if u == nil && was.Type != v1alpha1.UnitMDev && facts.OnBus(id) {
+			continue
+		}
+		card := cards.of(was)
+		if !r.judge(id, card, facts) {
+			continue
+		}
+		if u == nil {
+			u = &inventory.Unit{Absent: true}
+			all = append(all, u)
+		}
+		r[id].showMissing(u, id, card, facts.NodeName)
+	}
+	slices.SortFunc(all, func(a, b *inventory.Unit) int { return cmp.Compare(a.ID, b.ID) })
+	return all
+}
+
+// callPresent deals with the remembered units that the host has, and returns the IDs of the others.
+func (r Roster) callPresent(units []*inventory.Unit) (gone []string) {
+	for id, was := range r {
+		switch u := find(units, id); {
+		case u == nil || u.Reason == v1alpha1.ReasonNoVGPUType:
+			gone = append(gone, id)
+		case u.Reason == v1alpha1.ReasonHostsVGPUs, differ(u.PCIID, was.PCIID), differ(u.VGPUType, was.VGPUType),
+			u.HealthyInSysfs && differ(u.Profile, was.Profile):
+			// It has been cut up, replaced or given another type.
+			delete(r, id)
+		default:
+			if !u.Healthy {
+				// It may not have been read in full, and must still match its class.
+				u.PCIID, u.Profile = was.PCIID, cmp.Or(was.Profile, u.Profile)
+			}
+			u.Remembered, was.GoneSince, was.Removed = true, nil, false
+			r[id] = was
+		}
+	}
+	return gone
+}
+
+// judge reports whether a unit that has gone is Missing. Otherwise it is forgotten, or kept unlisted in case its card goes too.
+func (r Roster) judge(id string, card *cardState, facts Facts) (missing bool) {
+	was, inUse := r[id], facts.InUse(id)
+	if was.GoneSince == nil {
+		was.GoneSince, was.Removed = now(), card.answers && !inUse
+		r[id] = was
+	}
+	forgotten := slices.ContainsFunc(facts.Forgotten, func(a v1alpha1.Absence) bool { return a.Is(id, was.GoneSince) })
+	switch {
+	case inUse:
+		return true
+	case forgotten, card.recut, was.Removed && card.usable && !card.inRepair:
+		delete(r, id)
+		return false
+	}
+	// A repair takes all vGPUs off a card, for a time.
+	return !was.Removed || !card.answers || card.inRepair && !card.usable
+}
+
+func (was record) showMissing(u *inventory.Unit, id string, card *cardState, node string) {
+	u.ID, u.Type, u.PCIID, u.Card, u.NUMANode = id, was.Type, was.PCIID, was.Card, was.NUMANode
+	u.Model, u.Profile, u.Reason, u.MissingSince = was.Model, was.Profile, v1alpha1.ReasonMissing, was.GoneSince
+	cause, mend, name := "has gone from the host", "read the kernel's log, and check the card's seat and power", cmp.Or(was.Card, id)
+	switch {
+	case card.there:
+		cause, mend, name = "has gone from its card", "create the vGPU again", id
+	case was.Card != "":
+		cause = "has gone from the host with its card " + was.Card
+	}
+	u.Message = fmt.Sprintf("%s; %s, or if it has gone for good, run `kubectl gpuberth forget %s %s`", cause, mend, node, name)
+}
+
+// differ is false if either value is unknown.
+func differ[T comparable](a, b T) bool {
+	var unknown T
+	return a != b && a != unknown && b != unknown
+}
+
+func find(units []*inventory.Unit, id string) *inventory.Unit {
+	if i, ok := slices.BinarySearchFunc(units, id, func(u *inventory.Unit, id string) int { return cmp.Compare(u.ID, id) }); ok {
+		return units[i]
+	}
+	return nil
+}
