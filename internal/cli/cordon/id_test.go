@@ -39,8 +39,8 @@ func TestIDsAsPeopleTypeThem(t *testing.T) {
 
 func TestACardThatHasBeenTakenOutCanBeUncordoned(t *testing.T) {
 	n := node()
-	result, err := edit(n, "ff:00.0", false)
+	id, err := resolve(n, "ff:00.0")
 	require.NoError(t, err)
-	assert.True(t, result.Changed)
+	assert.True(t, edit(n, id, false).Changed)
 	assert.Empty(t, n.Spec.Cordoned)
 }
