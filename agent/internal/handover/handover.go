@@ -234,7 +234,8 @@ func (h *Handover) keepCounted(lists map[string]offer.List) {
 			continue
 		}
 		entry, listed := l[use.ID]
-		withheld := u.Resource == use.Resource && !u.Healthy && (!listed || !entry.Healthy())
+		// A recent allocation that kubelet does not show may be that of a pod which has ended already.
+		withheld := u.Resource == use.Resource && !u.Healthy && use.Pod.Pod != "" && (!listed || !entry.Healthy())
 		left := u.Resource != use.Resource && !listed && l.OffersAny() &&
 			!slices.ContainsFunc(h.Uses(u), func(other podresources.Use) bool { return other.Resource == u.Resource })
 		if withheld || left {
