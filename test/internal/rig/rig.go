@@ -61,6 +61,8 @@ type Options struct {
 	HostsDir string
 	// KubeVirtDir has KubeVirt's own programs, which then run in place of the stand-in's controller.
 	KubeVirtDir string
+	// Release is a commit whose chart and programs the rig starts with, in place of the working tree's. See UpgradeChart.
+	Release string
 	// Progress is told of each step of the start.
 	Progress func(step string)
 }
@@ -77,10 +79,11 @@ type Rig struct {
 	// KubeVirt is nil under the stand-in.
 	KubeVirt *virtplane.Plane
 
-	options  Options
-	programs string
-	log      *os.File
-	stopVirt func()
+	options Options
+	// programs and chart are the directories of what the rig starts with.
+	programs, chart string
+	log             *os.File
+	stopVirt        func()
 
 	stopPrograms sync.Once
 
@@ -133,10 +136,7 @@ func (r *Rig) startCluster(ctx context.Context) (err error) {
 		flags = slices.Concat(flags, r.KubeVirt.APIServerFlags())
 	}
 	var group errgroup.Group
-	group.Go(func() (err error) {
-		r.programs, err = cluster.Build(ctx, AgentName, BinderName)
-		return err
-	})
+	group.Go(func() error { return r.build(ctx) })
 	group.Go(func() (err error) {
 		r.Cluster, err = cluster.Start(ctx, r.Dir, cluster.Options{APIServerFlags: flags})
 		return err
@@ -153,6 +153,17 @@ func (r *Rig) startCluster(ctx context.Context) (err error) {
 		return err
 	}
 	return cluster.WriteKubeconfig(r.Kubeconfig, r.Admin)
+}
+
+func (r *Rig) build(ctx context.Context) (err error) {
+	if r.options.Release == "" {
+		r.programs, err = cluster.Build(ctx, AgentName, BinderName)
+		r.chart = todaysChart
+	} else {
+		r.programs, err = cluster.Tool(ctx, "release-"+r.options.Release)
+		r.chart = filepath.Join(r.programs, "deploy", "chart")
+	}
+	return err
 }
 
 func (r *Rig) install(ctx context.Context) (err error) {
