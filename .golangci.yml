@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [lab, kernel, image, dist, kubevirt]
+  build-tags: [lab, kernel, image, dist, kubevirt, upgrade]
 
 linters:
   default: standard

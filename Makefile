@@ -6,7 +6,7 @@ KUBERNETES_VERSION := 1.34.3
 BIN := .cache/bin
 KUBERNETES := $(addprefix $(BIN)/,kube-apiserver kube-scheduler kube-controller-manager kubectl)
 # The suites behind these build tags need more than Go, or take long. Each has a target of its own.
-TAGS := lab,kernel,image,dist,kubevirt
+TAGS := lab,kernel,image,dist,kubevirt,upgrade
 # Without gRPC's trace pages the linker can drop unused methods, which saves the agent memory.
 BUILD_TAGS := grpcnotrace
 # These run under the race detector. The rig then builds the binder and the agent with it too.
