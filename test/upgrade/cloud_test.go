@@ -144,9 +144,6 @@ func (c *cloud) facts() map[string]string {
 	}
 	for _, d := range c.Devices("") {
 		s := d.Status
-		if s.Earmark != nil {
-			s.Earmark.Until = metav1.Time{} // An earmark is granted anew when its node's agent restarts.
-		}
 		note("device", &d, s.Phase, s.NodeName, s.BoundAt, s.AttachedTo, s.Borrowed, s.Earmark, d.Spec.LendTo)
 	}
 	var vmis virtv1.VirtualMachineInstanceList
