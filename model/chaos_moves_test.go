@@ -111,7 +111,7 @@ func (c *chaos) user() {
 		if v := c.newVMI(vm); running == nil && c.AdmitVMI(v) == nil {
 			c.switchVM(vm, virtv1.RunStrategyHalted, virtv1.RunStrategyAlways)
 			c.store.Put(v)
-			c.launch(vm, cpus(pick(c, []int{1, 1, 20, 40})), func(p *corev1.Pod) {
+			c.launch(vm, cpus(pick(c, []int{1, 1, 1, 20, 40, 60})), func(p *corev1.Pod) {
 				// Only the launcher shows it, as with KubeVirt's default model.
 				if vm == "b" || vm == "other/f" {
 					p.Spec.NodeSelector = map[string]string{chaosCPUModel: "true"}

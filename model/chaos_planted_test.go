@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	virtv1 "kubevirt.io/api/core/v1"
@@ -84,6 +85,11 @@ func evictAnyone(c *chaos, action *model.Action) bool {
 	return true
 }
 
+func evictNobody(_ *chaos, action *model.Action) bool {
+	_, evicts := action.Before.(*virtv1.VirtualMachineInstance)
+	return !evicts
+}
+
 func rawPodsPassForVMs() bug {
 	const forged = `[{"class": "h100", "resourceName": "` + rawName + `", "count": 8}]`
 	planted := misreading(func(p *corev1.Pod) {
@@ -116,6 +122,12 @@ func lostDevicesClaimNothing() bug {
 	return planted
 }
 
+// firstSeeds spare the search for the bugs that few seeds show.
+var firstSeeds = map[string]uint64{
+	"grants are ignored": 145, "refused writes keep their bookings": 186, "holds keep no CPU": 234,
+	"every node has virt-handler": 71, "no VM restarts": 102,
+}
+
 func TestCheckerCatchesPlantedBugs(t *testing.T) {
 	for name, planted := range map[string]struct {
 		bug
@@ -135,14 +147,11 @@ func TestCheckerCatchesPlantedBugs(t *testing.T) {
 		"memory limits are ignored":               {misreadingBudgets(func(b *v1alpha1.GPUBudget) { b.Spec.Memory = nil }), "bytes against a limit of 400Gi"},
 		"parent labels are ignored":               {misreading(func(n *corev1.Namespace) { n.Labels = nil }), "a budget was exceeded"},
 		"the wrong VMI is evicted":                {bug{miswrite: evictAnyone}, "was evicted"},
-		"nobody is evicted": {bug{miswrite: func(_ *chaos, action *model.Action) bool {
-			_, evicts := action.Before.(*virtv1.VirtualMachineInstance)
-			return !evicts
-		}}, "that are held and not lent to it"},
-		"grants are ignored":            {misreadingBudgets(func(b *v1alpha1.GPUBudget) { b.Spec.Grants = []string{"*"} }), "a grant was missing"},
-		"raw quotas are ignored":        {misreading(func(q *corev1.ResourceQuota) { q.Spec.Hard = nil }), "a raw quota was exceeded"},
-		"every node has virt-handler":   {misreading(labelled(virtv1.NodeSchedulable, "true")), "which has no virt-handler"},
-		"every node has each CPU model": {misreading(labelled(chaosCPUModel, "true")), "which its VM does not select"},
+		"nobody is evicted":                       {bug{miswrite: evictNobody}, "that are held and not lent to it"},
+		"grants are ignored":                      {misreadingBudgets(func(b *v1alpha1.GPUBudget) { b.Spec.Grants = []string{"*"} }), "a grant was missing"},
+		"raw quotas are ignored":                  {misreading(func(q *corev1.ResourceQuota) { q.Spec.Hard = nil }), "a raw quota was exceeded"},
+		"every node has virt-handler":             {misreading(labelled(virtv1.NodeSchedulable, "true")), "which has no virt-handler"},
+		"every node has each CPU model":           {misreading(labelled(chaosCPUModel, "true")), "which its VM does not select"},
 		"holds keep no CPU": {misreading(func(d *v1alpha1.GPUDevice) {
 			if d.Status.Needs != nil {
 				d.Status.Needs.Requests = nil
@@ -155,10 +164,6 @@ func TestCheckerCatchesPlantedBugs(t *testing.T) {
 				delete(d.Annotations, naming.RecordAnnotation)
 			}
 		}), "a restore was overtaken"},
-		"borrowers stay beyond a budget": {bug{miswrite: func(_ *chaos, action *model.Action) bool {
-			_, evicts := action.Before.(*virtv1.VirtualMachineInstance)
-			return !evicts
-		}}, "is left beyond the budget"},
 		"refused writes keep their bookings": {bug{keepsBookings: true}, "while another's writes are refused"},
 		"events are lost":                    {bug{mute: true}, "waits silently"},
 		"conditions are lost": {miswritingDevices(func(_ model.Verb, d *v1alpha1.GPUDevice) bool {
@@ -172,7 +177,7 @@ func TestCheckerCatchesPlantedBugs(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			const seeds = 1000
-			for seed := range uint64(seeds) {
+			for seed := firstSeeds[name]; seed < firstSeeds[name]+seeds; seed++ {
 				if slices.ContainsFunc(newChaos(t, seed, planted.bug).simulate(), func(fault string) bool { return strings.Contains(fault, planted.want) }) {
 					t.Log("caught with seed", seed)
 					return
@@ -181,4 +186,23 @@ func TestCheckerCatchesPlantedBugs(t *testing.T) {
 			t.Errorf("in %d seeds the checker never said %q", seeds, planted.want)
 		})
 	}
+}
+
+// Few seeds end so, hence the script.
+func TestCheckerCatchesABorrowerThatIsLeftBeyondItsBudget(t *testing.T) {
+	unfinished := func(planted bug) string {
+		c := newChaos(t, 0, planted)
+		c.classes()
+		c.node("n1", 8)
+		c.budget(acme, "b", total(2))
+		c.device(acme, "hold", "h100", 2, lendingTo(acme))
+		c.vm("borrower", h100s(2), preemptible)
+		c.begin("borrower")
+		c.quiesce()
+		edit(c.world, acme, "hold", lendingTo(""))
+		c.rest()
+		return strings.Join(c.checker.Unfinished(), "\n")
+	}
+	assert.Empty(t, unfinished(bug{}))
+	assert.Contains(t, unfinished(bug{miswrite: evictNobody}), "is left beyond the budget")
 }

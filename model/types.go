@@ -80,9 +80,7 @@ const (
 	RawQuota        = refusal.RawQuota
 	Reclaimed       = refusal.Reclaimed
 	Reclaiming      = refusal.Reclaiming
-	Restoring       = refusal.Restoring
 	TooManyOrders   = refusal.TooManyOrders
 	VMNotFound      = refusal.VMNotFound
-	WriteFailed     = refusal.WriteFailed
 	WindowClosed    = refusal.WindowClosed
 )

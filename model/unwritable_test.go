@@ -63,7 +63,7 @@ func TestAStartThatCannotBeStoredGivesItsUnitsBack(t *testing.T) {
 		w.begin("other/next")
 		w.settleRefusing(write)
 		assert.Equal(t, "n1", w.nodeOf("other/next"), write)
-		assert.Contains(t, w.lastEvent("vm"), "WriteFailed: the API server refuses", write)
+		assert.Contains(t, w.lastEvent("vm"), "Unwritable: the API server refuses", write)
 		assert.Equal(t, []string{want}, w.unwritable())
 
 		w.switchVM("other/next", "Always", "Halted")

@@ -21,6 +21,7 @@ jobs:
     - uses: actions/checkout@v4
       with:
         persist-credentials: false
+        fetch-depth: 0 # make test-upgrade builds the last release.
     - uses: actions/cache@v4
       with:
         path: |

@@ -5,6 +5,8 @@
 package message
 
 import (
+	"fmt"
+	"regexp"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -21,6 +23,24 @@ func SplitAdvice(text string) (cause, wayOut string) {
 
 // WriteFailed is the reason of the binder's events about a write that it cannot make.
 const WriteFailed = "WriteFailed"
+
+// WriteFailure is the message of such an event.
+type WriteFailure struct{ Kind, Name, Cause string }
+
+func (f WriteFailure) String() string {
+	return fmt.Sprintf("the binder cannot write the %s %s, and keeps trying: %s", f.Kind, f.Name, f.Cause)
+}
+
+var writeFailure = regexp.MustCompile(`(?s)the binder cannot write the (\w+) (\S+), and keeps trying: (.*)`)
+
+// ReadWriteFailure reports false for any other message.
+func ReadWriteFailure(text string) (WriteFailure, bool) {
+	parts := writeFailure.FindStringSubmatch(text)
+	if parts == nil {
+		return WriteFailure{}, false
+	}
+	return WriteFailure{parts[1], parts[2], parts[3]}, true
+}
 
 // HoldEnded is the reason of the binder's event about a hold that has been deleted.
 const HoldEnded = "HoldEnded"

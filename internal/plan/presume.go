@@ -22,7 +22,7 @@ func (p *planner) presumeOwners() {
 	devices := list[*v1alpha1.GPUDevice](p.Input)
 	for _, device := range devices {
 		if owner := virtualOwner(device); noVMs && owner != nil && owner.Kind == vmKind && device.DeletionTimestamp == nil {
-			p.presumeVM(device.Namespace, owner)
+			p.presumeVM(device, owner)
 		}
 	}
 	for _, pod := range list[*corev1.Pod](p.Input) {
@@ -40,8 +40,8 @@ func (p *planner) presumeOwners() {
 			p.presumeVMI(device, to.Name, to.UID)
 		case to != nil && !p.live && get[*vmi](p.Input, device.Namespace, to.Name) == nil:
 			p.gaps.endedVMIs = append(p.gaps.endedVMIs, device.Namespace+"/"+to.Name)
-		case to == nil && partialDump && owner != nil && owner.Kind == vmiKind && p.mayRun(device.Namespace, owner.Name):
-			p.presumeVMI(device, owner.Name, owner.UID)
+		case to == nil && partialDump && owner != nil && (owner.Kind == vmiKind || device.Status.NodeName == "") && p.mayRun(device.Namespace, owner.Name):
+			p.presumeVMI(device, owner.Name, map[string]types.UID{vmiKind: owner.UID}[owner.Kind])
 			p.presumeRequest(device, owner.Name)
 		}
 	}
@@ -60,14 +60,18 @@ func (p *planner) mayRun(namespace, name string) bool {
 	return machine.Status.PrintableStatus == "" && !kubevirt.Halted(machine)
 }
 
-func (p *planner) presumeVM(namespace string, owner *metav1.OwnerReference) {
+// presumeVM makes a VM that holds its device, unless that shows that it is no hold.
+func (p *planner) presumeVM(device *v1alpha1.GPUDevice, owner *metav1.OwnerReference) {
+	namespace, needs := device.Namespace, device.Status.Needs
+	holds := needs == nil || needs.VM != "" || metav1.HasAnnotation(device.ObjectMeta, naming.RecordAnnotation)
 	if get[*vm](p.Input, namespace, owner.Name) != nil {
 		return
 	}
 	machine := &vm{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: owner.Name, UID: owner.UID}}
 	machine.Spec.Template = &virtv1.VirtualMachineInstanceTemplateSpec{
-		ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{naming.HoldAnnotation: "true"}},
+		ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{naming.HoldAnnotation: fmt.Sprint(holds)}},
 	}
+	machine.Status.Created = device.Status.KeptUntil != nil
 	p.identify(machine)
 	p.add(machine)
 	p.presumed.Insert(machine.UID)

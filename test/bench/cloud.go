@@ -75,9 +75,9 @@ func (c *cloud) settle() {
 	c.store.Settle(c.Snapshot, c.now)
 }
 
-// rest lets the statuses that are coalesced be written.
+// rest lets the records, and the statuses that are coalesced, be written.
 func (c *cloud) rest() {
-	c.now = c.now.Add(2 * time.Second)
+	c.now = c.now.Add(5 * time.Second)
 	c.settle()
 }
 

@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/internal/message"
 	"github.com/gpuberth/gpuberth/internal/store"
 	"github.com/gpuberth/gpuberth/model"
 	"github.com/gpuberth/gpuberth/test/internal/cluster"
@@ -70,6 +71,10 @@ func (p *plane) binderWrites(since time.Time, to string) []cluster.Write {
 	return slices.DeleteFunc(must(p.Writes(rig.Namespace, rig.BinderName, since)), func(w cluster.Write) bool { return !strings.HasPrefix(w.Resource, to) })
 }
 
+func recordOf(device runtime.Object) message.Record {
+	return message.ReadRecord(device.(*v1alpha1.GPUDevice).Annotations)
+}
+
 // measureBinding has orders wait for their trees' budgets. Those are raised while the binder is stopped, and it is timed from when it goes on.
 func (p *plane) measureBinding(r *report, c *cloud, binder program, count int) amount {
 	limitRoots := func(total int) {
@@ -80,7 +85,7 @@ func (p *plane) measureBinding(r *report, c *cloud, binder program, count int) a
 	limitRoots(0)
 	p.calm()
 	orders := c.orders(count)
-	waiting := p.watchFor(&v1alpha1.GPUDeviceList{}, count, func(obj runtime.Object) bool { return !isBound(obj) })
+	waiting := p.watchFor(&v1alpha1.GPUDeviceList{}, count, func(obj runtime.Object) bool { return recordOf(obj).OrderedAt != 0 })
 	p.put(p.ctx, orders)
 	<-waiting
 	p.calm()
@@ -88,12 +93,14 @@ func (p *plane) measureBinding(r *report, c *cloud, binder program, count int) a
 	binder.Signal(syscall.SIGSTOP)
 	limitRoots(rootTotal)
 	bound := p.watchFor(&v1alpha1.GPUDeviceList{}, count, isBound)
+	recorded := p.watchFor(&v1alpha1.GPUDeviceList{}, count, func(obj runtime.Object) bool { return recordOf(obj).Node != "" })
 	began := time.Now()
 	binder.Signal(syscall.SIGCONT)
 	ended := <-bound
+	<-recorded
 	p.calm()
 	statuses := slices.DeleteFunc(slices.Concat(p.binderWrites(began, "gpubudgets"), p.binderWrites(began, "gpuclasses")), func(w cluster.Write) bool { return w.At.After(ended) })
-	r.atMost("Writes to devices, against the orders bound", amount{float64(len(p.binderWrites(began, "gpudevices"))), "writes"}, amount{float64(count), "orders"}, 1)
+	r.atMost("Writes to devices, against the holds bound: the bind, and then the record", amount{float64(len(p.binderWrites(began, "gpudevices"))), "writes"}, amount{float64(count), "holds"}, 2)
 	r.note("While it bound %d orders, the binder wrote %d statuses of budgets and classes.", count, len(statuses))
 	p.remove(p.ctx, orders)
 	return perSecond(count, began, ended)

@@ -9,10 +9,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/util/uuid"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
@@ -93,16 +91,7 @@ func (p *plane) measureFlood(r *report, c *cloud) time.Duration {
 // measureMisfits returns the longest time at the gate while another tenant's older VMs wait for more CPU than any node has. Every stop wakes them all.
 func (p *plane) measureMisfits(c *cloud) time.Duration {
 	const count = 1000
-	var objects []model.Object
-	for i := range count {
-		vmi := rig.VMI(floodTenant, c.name("vm"), rig.Class(classes[i%len(classes)], 1))
-		expect(c.AdmitVMI(vmi) == nil, "%s is refused", vmi.Name)
-		vmi.UID, vmi.CreationTimestamp = uuid.NewUUID(), metav1.NewTime(c.now)
-		pod := launcher(vmi)
-		pod.Spec.Containers[0].Resources.Requests[corev1.ResourceCPU] = resource.MustParse("1000")
-		expect(c.AdmitPod(pod, true) == nil, "%s is refused", pod.Name)
-		objects = append(objects, vmi, pod)
-	}
+	objects := c.waitingVMs(floodTenant, count, func(*corev1.Pod) {})
 	waiting := p.watchFor(&v1alpha1.GPUDeviceList{}, count, func(obj runtime.Object) bool { return obj.(*v1alpha1.GPUDevice).Labels[naming.TemplateLabel] != "" })
 	p.put(p.ctx, objects)
 	<-waiting

@@ -15,7 +15,7 @@ import (
 )
 
 var (
-	parts   = flag.String("parts", "cluster,model,plan", "what to measure; the model's ratios to kube-scheduler need cluster")
+	parts   = flag.String("parts", "cluster,worst,model,plan", "what to measure; the model's ratios to kube-scheduler need cluster")
 	plot    = flag.String("plot", "", "the SVG `file` into which to draw the model's cost against size")
 	profile = flag.String("cpuprofile", "", "the `file` for a profile of the model part")
 )
@@ -33,6 +33,9 @@ func main() {
 	large := newCloud(5000)
 	if strings.Contains(*parts, "cluster") {
 		scheduler = measureCluster(ctx, &r, dir, large)
+	}
+	if strings.Contains(*parts, "worst") {
+		measureWorst(ctx, &r, must(os.MkdirTemp(dir, "")), large)
 	}
 	if strings.Contains(*parts, "plan") {
 		measurePlan(ctx, &r, dir, large)

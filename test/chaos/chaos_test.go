@@ -8,6 +8,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -19,9 +20,11 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/internal/message"
 	"github.com/gpuberth/gpuberth/test/internal/invariant"
 	"github.com/gpuberth/gpuberth/test/internal/rig"
 )
@@ -54,6 +57,7 @@ func TestPromisesHoldUnderChaos(t *testing.T) {
 	r.Create(unrelated)
 	before := r.Running(unrelated)
 
+	mend := r.RefuseWrites(t, stuck, "pods")
 	began := time.Now()
 	operations, faults := storm(t, r)
 	t.Logf("in %s, %d operations: %s", time.Since(began).Round(time.Second), operations.total(), operations)
@@ -61,6 +65,8 @@ func TestPromisesHoldUnderChaos(t *testing.T) {
 
 	r.Leader()
 	assert.NoError(t, awaitRest(t.Context(), r, watcher))
+	mend()
+	restore(t, r)
 	after := r.Running(unrelated)
 	assert.Equal(t, before.UID, after.UID, "a running VM was disturbed")
 	assert.Equal(t, rig.Addresses(before), rig.Addresses(after))
@@ -114,6 +120,7 @@ func storm(t *testing.T, r *rig.Test) (operations, faults *counts) {
 func awaitRest(ctx context.Context, r *rig.Test, watcher *invariant.Watcher) error {
 	return r.Await(ctx, "the binder to come to rest", func(ctx context.Context) error {
 		unfinished, err := watcher.Unfinished(ctx)
+		unfinished = slices.DeleteFunc(unfinished, func(fault string) bool { return strings.Contains(fault, " "+stuck+"/") })
 		if len(unfinished) > 0 {
 			return errors.New(strings.Join(unfinished, "\n"))
 		}
@@ -128,6 +135,32 @@ func awaitRest(ctx context.Context, r *rig.Test, watcher *invariant.Watcher) err
 		}
 		return nil
 	})
+}
+
+// restore deletes all that the tenants have, and creates it again in any order. Every hold must come back where it was.
+// The VMs come back stopped, since one that starts before a hold has been restored may take its units.
+func restore(t *testing.T, r *rig.Test) {
+	backup := r.BackUp(namespaces...)
+	r.Wipe(namespaces...)
+	random := random(-3)
+	random.Shuffle(len(backup), reflect.Swapper(backup))
+	held := map[client.ObjectKey]string{}
+	for _, obj := range backup {
+		switch record := message.ReadRecord(obj.GetAnnotations()); {
+		case obj.GetKind() == "VirtualMachineInstance":
+			continue
+		case obj.GetKind() == "VirtualMachine":
+			r.Must(unstructured.SetNestedField(obj.Object, "Halted", "spec", "runStrategy"))
+		case record.Node != "" && !record.Lost:
+			held[client.ObjectKeyFromObject(obj)] = record.Node
+		}
+		r.Create(obj)
+	}
+	for key, node := range held {
+		assert.Equal(t, node, r.DeviceIn(key.Namespace, key.Name, v1alpha1.PhaseBound).Status.NodeName, key)
+	}
+	t.Logf("%d holds restored", len(held))
+	assert.NotEmpty(t, held)
 }
 
 // judge reads the history from etcd. A restart of the API server empties its

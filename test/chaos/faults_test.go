@@ -2,8 +2,10 @@ package chaos
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -11,8 +13,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/test/internal/cluster"
 	"github.com/gpuberth/gpuberth/test/internal/rig"
 )
@@ -38,6 +42,7 @@ var (
 	nodeFaults = []fault{
 		{"agents killed", 6, (*saboteur).killAgent},
 		{"kubelet restarts", 6, func(s *saboteur, _ context.Context) error { return s.gpuNode().Kubelet.Devices.Restart() }},
+		{"cards cordoned", 3, (*saboteur).cordonCard},
 		{"nodes cut off", 2, func(s *saboteur, ctx context.Context) error { return s.loseNode(ctx, false) }},
 		{"nodes deleted", 1, func(s *saboteur, ctx context.Context) error { return s.loseNode(ctx, true) }},
 	}
@@ -159,6 +164,22 @@ func (s *saboteur) killAgent(ctx context.Context) error {
 	node := s.gpuNode()
 	node.Agent.Kill()
 	return cluster.Await(ctx, "the agent to start", node.StartAgent)
+}
+
+// cordonCard takes one card, which a VM may have, away for longer than the loss grace.
+func (s *saboteur) cordonCard(ctx context.Context) error {
+	node := s.Node(pick(s.random, "gpu-1", "gpu-2"))
+	cordon := func(ids ...string) error {
+		patch, _ := json.Marshal(map[string]any{"spec": map[string]any{"cordoned": ids}})
+		return cluster.Await(ctx, "the cordon to change", func(ctx context.Context) error {
+			return s.Client.Patch(ctx, &v1alpha1.GPUNode{ObjectMeta: metav1.ObjectMeta{Name: node.Name}}, client.RawPatch(types.MergePatchType, patch))
+		})
+	}
+	if err := cordon(pick(s.random, slices.Sorted(maps.Keys(node.Host.Offered))...)); err != nil {
+		return err
+	}
+	time.Sleep(2 * lossGrace)
+	return cordon()
 }
 
 // loseNode takes a node away for longer than the loss grace. It spares gpu-4, where the unrelated VM runs.

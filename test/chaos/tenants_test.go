@@ -19,13 +19,15 @@ import (
 
 const (
 	// Together the tenants ask for about twice the units that there are.
-	tenants       = 8
+	tenants       = 9
 	vmsPerTenant  = 3
 	operationTime = 250 * time.Millisecond
+	// stuck is the namespace in which the binder can pin no pod.
+	stuck = "tenant-stuck"
 )
 
 var (
-	namespaces = []string{"tenant-acme", "tenant-acme-dev", "tenant-other", "tenant-free"}
+	namespaces = []string{"tenant-acme", "tenant-acme-dev", "tenant-other", "tenant-free", stuck}
 	lendScopes = []string{"", "*", "tenant-acme"}
 )
 
@@ -95,7 +97,7 @@ func (t *tenant) operateVM(ctx context.Context, random *rand.Rand) (kind string,
 	annotate := func(name, value string) error {
 		return t.patch(ctx, vm, value, "spec", "template", "metadata", "annotations", name)
 	}
-	switch kind = pick(random, "switch", "switch", "switch", "hold", "hold", "hold", "lend", "lend", "lend", "resize", "resize", "delete"); kind {
+	switch kind = pick(random, "switch", "switch", "switch", "hold", "hold", "hold", "lend", "lend", "lend", "resize", "resize", "restart", "restart", "delete"); kind {
 	case "switch":
 		strategy := virtv1.RunStrategyAlways
 		if kind = "start"; runs {
@@ -104,6 +106,8 @@ func (t *tenant) operateVM(ctx context.Context, random *rand.Rand) (kind string,
 		if err = t.patch(ctx, vm, strategy, "spec", "runStrategy"); err == nil {
 			t.runs[vm.Name] = !runs
 		}
+	case "restart":
+		return kind, t.client.Delete(ctx, rig.VMI(t.namespace, vm.Name))
 	case "hold":
 		err = annotate(naming.HoldAnnotation, pick(random, "true", "false"))
 	case "lend":

@@ -225,3 +225,17 @@ func TestDoctorOnAClusterWithNothingInstalled(t *testing.T) {
 	operator.finds("Error CRDMissing crd", "Error KubeVirtMissing kubevirt", "Error PolicyMissing validatingadmissionpolicy/gpuberth-agent",
 		"Error WebhookMissing mutatingwebhookconfiguration/gpuberth", "Error WebhookMissing validatingwebhookconfiguration/gpuberth")
 }
+
+func TestHoldsThatCannotBeUsedAndObjectsThatCannotBeWrittenAreShown(t *testing.T) {
+	r := use(t)
+	r.Create(rig.Device(acme, "held", "h100", 2), stopped(rig.VM(acme, "large", rig.NamedDevice("held"), rig.CPU("1000"))))
+	r.RefuseWrites(t, bolt, "gpudevices/status")
+	r.Create(rig.Device(bolt, "stuck", "h100", 1))
+
+	said := r.operator.finds("Error Unwritable gpudevice/stuck", "Warning Unstartable gpudevices")
+	assert.Contains(t, said, "could not write it in namespace tenant-bolt in the last 3 minutes")
+	assert.Contains(t, said, "binder.example.com")
+	const why = "its VM could not start on node gpu-1, where it is held: the VM needs 1"
+	r.operator.sees("why vm/large -n "+acme, "is Stopped: NoFit\n", "a start now would wait: "+why)
+	r.operator.sees("nodes gpu-1", why)
+}

@@ -41,20 +41,16 @@ var (
 // haveEverythingHappen gives each metric a value. Some have no series until then.
 func haveEverythingHappen(t *testing.T, r *rig.Test) {
 	const ns = "tenant-acme"
-	running, waiting, stuck := rig.VM(ns, "running", rig.Class("h100", 8)), rig.VM(ns, "waiting", rig.Class("h100", 9)), rig.VM(ns, "stuck", rig.Class("h100", 1))
+	running, waiting, stuck := rig.VM(ns, "running", rig.Class("h100", 8)), rig.VM(ns, "waiting", rig.Class("h100", 9)), rig.VM("tenant-stuck", "stuck", rig.Class("h100", 1))
 	r.Create(running, waiting, rig.Device(ns, "held", "h100", 2), rig.VM(ns, "borrower", rig.Class("h100", 9), rig.Preemptible()))
 	r.Running(running)
 	r.DeviceSays(ns, "waiting-gpu-0", "NoCapacity")
 	require.ErrorContains(t, r.Client.Create(t.Context(), rig.VMI(ns, "refused", rig.Class("none", 1))), "ClassNotFound")
 
-	r.Intercept(func(request rig.Request, forward func() int) {
-		if request.Method != http.MethodPost || !strings.HasSuffix(request.Path, "/gpudevices") {
-			forward()
-		}
-	})
+	r.Create(rig.VM(ns, "large", rig.NamedDevice("held"), rig.CPU("1000")))
+	r.RefuseWrites(t, stuck.Namespace, "gpudevices")
 	r.Create(stuck)
 	r.Event(stuck, "WriteFailed")
-	r.Intercept(nil)
 
 	gpuNode := &v1alpha1.GPUNode{}
 	gpuNode.Name = "gpu-4"

@@ -59,6 +59,17 @@ func TestVirtctlStartsStopsAndRestartsAHeldVM(t *testing.T) {
 	}
 }
 
+func TestVirtctlRestartsAVMOnTheGPUsThatItHad(t *testing.T) {
+	c := contest(t)
+	for _, strategy := range []kubevirtv1.VirtualMachineRunStrategy{
+		kubevirtv1.RunStrategyAlways, kubevirtv1.RunStrategyManual, kubevirtv1.RunStrategyRerunOnFailure,
+	} {
+		c.keeps(strategy, func(*kubevirtv1.VirtualMachineInstance) { virtctl(t, c.Test, "restart", c.vms[strategy]) })
+	}
+	virtctl(t, c.Test, "stop", c.vms[kubevirtv1.RunStrategyRerunOnFailure])
+	c.DeviceIn(ns, c.order.Name, v1alpha1.PhaseBound)
+}
+
 func TestAPoolFillsTheClassAndGivesItBack(t *testing.T) {
 	r := rig.Use(t)
 	member := map[string]string{"pool": "workers"}

@@ -97,7 +97,9 @@ func TestKillingTheBinderAtAnyStepLosesNothing(t *testing.T) {
 							request.From.Kill()
 							killed.Store(request.From)
 							if when == "after" {
-								assert.Less(t, forward(), 300)
+								// virt-controller gives a new launcher one condition, and that write may beat the pin.
+								code := forward()
+								assert.True(t, code < 300 || code == http.StatusConflict && step == pinPod && r.KubeVirt != nil, "it was answered %d", code)
 							}
 							assert.NoError(t, request.From.ExpireLease(t.Context()))
 						})

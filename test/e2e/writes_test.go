@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/gpuberth/gpuberth/naming"
 	"github.com/gpuberth/gpuberth/test/internal/cluster"
 	"github.com/gpuberth/gpuberth/test/internal/rig"
 )
@@ -53,6 +54,8 @@ func TestIdleClusterCostsNoWrites(t *testing.T) {
 	for _, node := range []string{"gpu-2", "gpu-3", "gpu-4"} {
 		awaitUsers(r, node)
 	}
+	held := rig.Device(ns, "stopped-gpu-0", "", 0)
+	r.Until("the hold's record", held, func() bool { return held.Annotations[naming.RecordAnnotation] != "" })
 	awaitRenewals(r, 2)
 
 	// Long enough for every node's heartbeat, and for the binder to check on its last writes.

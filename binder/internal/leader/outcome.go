@@ -3,12 +3,12 @@ package leader
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"reflect"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/gpuberth/gpuberth/internal/message"
 	"github.com/gpuberth/gpuberth/model"
 )
 
@@ -53,5 +53,5 @@ func kindOf(obj model.Object) string {
 }
 
 func cannotWrite(obj model.Object, err error) string {
-	return fmt.Sprintf("the binder cannot write the %s %s, and keeps trying: %v", kindOf(obj), obj.GetName(), err)
+	return message.WriteFailure{Kind: kindOf(obj), Name: obj.GetName(), Cause: err.Error()}.String()
 }

@@ -30,6 +30,8 @@ const (
 	slowWrite = 250 * time.Millisecond
 	// recheckAfter is when to repeat a write that the API server has answered, if the watch has shown nothing of it.
 	recheckAfter = 15 * time.Second
+	// quietFailures is how often a write may fail before an event says so.
+	quietFailures = 4
 	// A write is given up at this failure in a row: within a second of refusals, or a minute of the API server being busy.
 	lastRefusal, lastBusy = 5, 14
 )
@@ -121,16 +123,18 @@ func (w *writer) try(ctx context.Context, action *model.Action) {
 
 // failed tries a write again, or has the model give it up. While the API server is away, nothing else could be written either.
 func (w *writer) failed(action *model.Action, result outcome, err error) {
-	switch failures := w.queue.NumRequeues(action) + 1; {
-	case result == refused && (failures >= lastRefusal || action.RefusedBefore),
-		result == timedOut && (failures > 1 || action.RefusedBefore),
-		result == busy && failures >= lastBusy:
-		w.queue.Forget(action)
+	failures := w.queue.NumRequeues(action) + 1
+	giveUp := result == refused && (failures >= lastRefusal || action.RefusedBefore) ||
+		result == timedOut && (failures > 1 || action.RefusedBefore) || result == busy && failures >= lastBusy
+	if giveUp || failures > quietFailures {
 		w.recorder.Event(&action.Subject, corev1.EventTypeWarning, message.WriteFailed, cannotWrite(action.Object(), err))
-		w.state.Update(func(s *model.Snapshot) { s.Refused(action, time.Now()) })
-	default:
-		w.queue.AddRateLimited(action)
 	}
+	if !giveUp {
+		w.queue.AddRateLimited(action)
+		return
+	}
+	w.queue.Forget(action)
+	w.state.Update(func(s *model.Snapshot) { s.Refused(action, time.Now()) })
 }
 
 func (w *writer) write(ctx context.Context, action *model.Action) error {

@@ -59,6 +59,22 @@ groups:
       summary: GPUs that a tenant holds are on no working node.
       description: '{{ $labels.namespace }} has lost {{ $value }} of class {{ $labels.class }}. Bring the node back, or free as many on another; "kubectl gpuberth nodes" shows where.'
 
+  - alert: GpuberthHoldUnstartable
+    expr: max by (namespace, class) (gpuberth_unstartable_units) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: GPUs are held where their VM could not start.
+      description: '{{ $labels.namespace }} holds {{ $value }} of class {{ $labels.class }} that it cannot use. Run "kubectl gpuberth doctor" for the devices, and make room for them.'
+
+  - alert: GpuberthObjectUnwritable
+    expr: max by (kind, namespace, name) (max_over_time(gpuberth_unwritable[2m])) > 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: The binder cannot write an object.
+      description: 'The {{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} gets no GPUs meanwhile, and others do. Run "kubectl gpuberth doctor" for the cause.'
+
   - alert: GpuberthClassNotReady
     expr: max by (class) (gpuberth_class_ready) == 0
     for: 15m

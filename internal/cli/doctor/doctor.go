@@ -92,6 +92,8 @@ func Examine(ctx context.Context, c *live.Cluster, namespace string, tenantPrefi
 	e.checkClasses()
 	e.checkWindows()
 	e.checkTenants()
+	e.checkHolds()
+	e.checkWrites(ctx)
 	e.checkVMs(ctx)
 	slices.SortStableFunc(e.Findings, func(a, b Finding) int { return cmp.Compare(a.Severity, b.Severity) })
 	units := 0

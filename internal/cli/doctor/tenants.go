@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/internal/cli/display"
 	"github.com/gpuberth/gpuberth/model"
 	"github.com/gpuberth/gpuberth/naming"
@@ -16,14 +15,17 @@ import (
 
 // checkTenants finds the mistakes in the operator's terms. A tenant that has only used its budget up is none.
 func (e *exam) checkTenants() {
-	reported := sets.Set[[2]string]{}
+	reported, resources := sets.Set[[2]string]{}, sets.Set[corev1.ResourceName]{}
+	for _, class := range e.classes {
+		resources.Insert(class.Resource())
+	}
 	for _, namespace := range e.namespaces {
 		object := "namespace/" + namespace.Name
 		if _, err := e.TenantPath(namespace.Name); err != nil {
 			e.find(Error, string(model.BadTenantTree), object, "it can order nothing, since "+err.Error(), "correct their "+naming.ParentLabel+" labels")
 			continue
 		}
-		e.checkRawPods(namespace.Name)
+		e.checkRawPods(namespace.Name, sets.List(resources))
 		for _, class := range e.classes {
 			refusal := e.CheckOrder(namespace.Name, class.Name, 1)
 			if refusal != nil && refusal.Reason == model.RawQuota && !reported.Has([2]string{refusal.Namespace, class.Name}) {
@@ -33,17 +35,6 @@ func (e *exam) checkTenants() {
 		}
 	}
 	e.checkBudgets()
-
-	var lost []string
-	for _, d := range e.devices {
-		if d.Status.Phase == v1alpha1.PhaseLost {
-			lost = append(lost, d.Namespace+"/"+d.Name)
-		}
-	}
-	if len(lost) > 0 {
-		e.find(Error, "DeviceLost", "gpudevices", "these have lost their nodes, and no other has room: "+display.Some(lost),
-			"bring the nodes back, or free or add units; `kubectl gpuberth why gpudevice/NAME -n NAMESPACE` has the numbers")
-	}
 }
 
 func (e *exam) checkBudgets() {
@@ -70,12 +61,8 @@ func (e *exam) checkBudgets() {
 }
 
 // checkRawPods finds raw-name pods that run beyond a namespace's budgets or grants, and would wait if they were made again.
-func (e *exam) checkRawPods(namespace string) {
-	resources := sets.Set[corev1.ResourceName]{}
-	for _, class := range e.classes {
-		resources.Insert(class.Resource())
-	}
-	for _, resource := range sets.List(resources) {
+func (e *exam) checkRawPods(namespace string, resources []corev1.ResourceName) {
+	for _, resource := range resources {
 		if pods, no := e.CheckRawPods(namespace, resource); no != nil {
 			e.findAdvised(Warning, "RawUse", "namespace/"+namespace,
 				fmt.Sprintf("its pods that ask for %s (%s) could not all start again: %s", resource, display.Some(pods), no.Message))

@@ -194,6 +194,12 @@ func (h *Hold) remark() string {
 	if h.LendTo != "" {
 		remark += "; lends to " + h.LendTo
 	}
+	if h.KeptUntil != nil {
+		remark += "; kept for its restart until " + h.KeptUntil.UTC().Format(time.RFC3339)
+	}
+	if h.Unstartable != "" {
+		remark += "; " + h.Unstartable
+	}
 	return remark
 }
 

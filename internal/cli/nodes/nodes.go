@@ -98,6 +98,10 @@ type Hold struct {
 	LendTo string `json:"lendTo,omitempty"`
 	// Borrowed is true for a preemptible VM that is starting.
 	Borrowed bool `json:"borrowed,omitempty"`
+	// KeptUntil is set while the VM, which holds nothing, restarts.
+	KeptUntil *metav1.Time `json:"keptUntil,omitempty"`
+	// Unstartable says why no VM could start on it there.
+	Unstartable string `json:"unstartable,omitempty"`
 }
 
 // site is what the cluster has on one node.

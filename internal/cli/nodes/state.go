@@ -183,6 +183,10 @@ func holdOf(d *v1alpha1.GPUDevice) Hold {
 	if owner := metav1.GetControllerOf(d); owner != nil && d.Labels[naming.TemplateLabel] == "true" {
 		hold.VM = owner.Name
 	}
+	hold.KeptUntil = d.Status.KeptUntil
+	if no := live.Unstartable(d); no != nil {
+		hold.Unstartable = no.Message
+	}
 	return hold
 }
 

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/internal/cli/live"
 	"github.com/gpuberth/gpuberth/internal/message"
 	"github.com/gpuberth/gpuberth/model"
 	"github.com/gpuberth/gpuberth/naming"
@@ -25,7 +26,7 @@ func (q *inquiry) device(ctx context.Context, d *v1alpha1.GPUDevice) error {
 	default:
 		q.fine(state, "it is %s", conditions[0].Message)
 	}
-	if d.Status.Phase == v1alpha1.PhaseBound && q.Reason != "" && falseCondition(conditions, v1alpha1.ConditionStartable) != nil {
+	if d.Status.Phase == v1alpha1.PhaseBound && falseCondition(conditions, v1alpha1.ConditionStartable) != nil && live.Unstartable(d) == nil {
 		q.note("the device has its units; it is a VM that needs it which waits")
 	}
 	if d.DeletionTimestamp != nil && d.Status.AttachedTo != nil {

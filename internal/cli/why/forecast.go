@@ -12,6 +12,7 @@ import (
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/internal/cli/live"
 	"github.com/gpuberth/gpuberth/internal/kubevirt"
 	"github.com/gpuberth/gpuberth/internal/message"
 	"github.com/gpuberth/gpuberth/model"
@@ -108,6 +109,7 @@ func (q *inquiry) forecastDevices(ctx context.Context, vm *virtv1.VirtualMachine
 			f.wait = cmp.Or(f.wait, because(model.DeviceInUse, "the GPUDevice %s is attached to the VMI %s; stop that one, or wait until it has ended", d.Name, to.Name))
 		}
 		f.wait = cmp.Or(f.wait, falseCondition(d.Status.Conditions, v1alpha1.ConditionReady))
+		f.wait = cmp.Or(f.wait, live.Unstartable(d))
 		if trouble := falseCondition(d.Status.Conditions, v1alpha1.ConditionNodeAvailable); trouble != nil {
 			f.wait = cmp.Or(f.wait, because(model.NodeUnavailable, "%s, and holds the GPUDevice %s; the VM starts when that is mended or its GPUs move", trouble.Message, d.Name))
 		}

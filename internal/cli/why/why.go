@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -156,6 +157,9 @@ func (q *inquiry) note(format string, args ...any) {
 func (q *inquiry) show(devices ...*v1alpha1.GPUDevice) {
 	for _, d := range devices {
 		if !slices.ContainsFunc(q.Devices, func(shown Device) bool { return shown.Name == d.Name }) {
+			if until := d.Status.KeptUntil; until != nil {
+				q.note("the GPUDevice %s is kept for the VM's next start until %s", d.Name, until.UTC().Format(time.RFC3339))
+			}
 			q.Devices = append(q.Devices, Device{
 				Name: d.Name, Class: d.Spec.ClassName, Count: ptr.Deref(d.Spec.Count, 1), Phase: d.Status.Phase,
 				NodeName: d.Status.NodeName, VMI: ptr.Deref(d.Status.AttachedTo, v1alpha1.Attachment{}).Name,

@@ -47,7 +47,7 @@ func order(c *cycle, d *state.Device) {
 // checkOrder says what keeps a Pending device from every node alike.
 func checkOrder(c *cycle, d *state.Device) *refusal.Blocked {
 	if d.Write.Stuck() {
-		return refusal.Block(refusal.Unwritable("GPUDevice", d.Key.Name))
+		return refusal.Block(refusal.CannotWrite("GPUDevice", d.Key.Name))
 	}
 	devices := []*state.Device{d}
 	return cmp.Or(scheduler.CheckRestored(c.view, devices, c.now),

@@ -111,7 +111,7 @@ func deletePod(c *cycle, p *state.Pod) {
 	}
 	action := &write.Action{Verb: write.Delete, Before: &corev1.Pod{ObjectMeta: identity(p.Key, p.UID)}, Subject: p.Subject()}
 	if p.Stray {
-		c.warn(p.Subject(), refusal.New(refusal.WriteFailed, "a write that had been given up has pinned the pod %s to node %s, "+
+		c.warn(p.Subject(), refusal.New(refusal.Unwritable, "a write that had been given up has pinned the pod %s to node %s, "+
 			"where nothing is set aside for it; it is deleted, so start it again if nothing else does", p.Key.Name, p.Fit.Node()))
 	} else if p.VMI != nil {
 		action.Reason = p.VMI.EvictedFor

@@ -1,7 +1,5 @@
 package refusal
 
-import "github.com/gpuberth/gpuberth/internal/message"
-
 // Reason says in one word why something is refused or waits. It is the reason of conditions and events.
 type Reason string
 
@@ -20,8 +18,8 @@ const (
 	TooManyOrders Reason = "TooManyOrders"
 	// Restoring is for a restored order, which lets those that had a node go first.
 	Restoring Reason = "Restoring"
-	// WriteFailed is for a device or a pod that the API server does not let the binder write.
-	WriteFailed Reason = message.WriteFailed
+	// Unwritable is for a device or a pod that the API server does not let the binder write.
+	Unwritable Reason = "Unwritable"
 	// InvalidRequest is for what could not work in any cluster.
 	InvalidRequest Reason = "InvalidRequest"
 )

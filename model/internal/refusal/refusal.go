@@ -4,6 +4,8 @@ package refusal
 import (
 	"fmt"
 	"time"
+
+	"github.com/gpuberth/gpuberth/internal/message"
 )
 
 // Refusal says why something cannot be had now. Fields that do not apply are zero.
@@ -32,10 +34,10 @@ func New(reason Reason, format string, args ...any) *Refusal {
 	return &Refusal{Reason: reason, Message: fmt.Sprintf(format, args...)}
 }
 
-// Unwritable is for an object whose writes the API server keeps refusing.
-func Unwritable(kind, name string) *Refusal {
-	return New(WriteFailed, "the API server refuses the binder's writes to the %s %s, so no GPUs are set aside for it; "+
-		"the event %s has the cause, and the binder tries again every minute", kind, name, WriteFailed)
+// CannotWrite is for an object whose writes the API server keeps refusing.
+func CannotWrite(kind, name string) *Refusal {
+	return New(Unwritable, "the API server refuses the binder's writes to the %s %s, so no GPUs are set aside for it; "+
+		"the event %s has the cause, and the binder tries again every minute", kind, name, message.WriteFailed)
 }
 
 // TooLarge is for a pod or a VM that is past a limit on its rules.

@@ -47,7 +47,7 @@ func MoveGroup(v *state.View, d *state.Device) *placement.Search {
 // Move returns the best node that takes a whole MoveGroup. Its devices count already, so budgets are not asked.
 func Move(group *placement.Search) (*state.Node, *refusal.Blocked) {
 	if d := state.Stuck(group.Devices); d != nil {
-		return nil, refusal.Block(refusal.Unwritable("GPUDevice", d.Key.Name), wake.On(wake.Node, d.Observed.Node))
+		return nil, refusal.Block(refusal.CannotWrite("GPUDevice", d.Key.Name), wake.On(wake.Node, d.Observed.Node))
 	}
 	n, diagnosis := find(group, nil)
 	if n != nil {

@@ -124,10 +124,10 @@ func checkSize(p *state.Pod) *refusal.Refusal {
 // checkWritable takes nothing for a start that could not be stored.
 func checkWritable(r *placement.Request) *refusal.Refusal {
 	if d := state.Stuck(r.Involved()); d != nil {
-		return refusal.Unwritable("GPUDevice", d.Key.Name)
+		return refusal.CannotWrite("GPUDevice", d.Key.Name)
 	}
 	if r.Pod.Write.Stuck() {
-		return refusal.Unwritable("pod", r.Pod.Key.Name)
+		return refusal.CannotWrite("pod", r.Pod.Key.Name)
 	}
 	return nil
 }

@@ -20,7 +20,7 @@ type stock struct {
 	users []object.Key
 }
 
-var failures = []string{v1alpha1.ReasonCordoned, v1alpha1.ReasonFaulty, v1alpha1.ReasonNotAnswering, "Missing"}
+var failures = []string{v1alpha1.ReasonCordoned, v1alpha1.ReasonFaulty, v1alpha1.ReasonNotAnswering, v1alpha1.ReasonMissing}
 
 func stockIn(obj *v1alpha1.GPUNode) (all []stock) {
 	if obj == nil {

@@ -55,6 +55,8 @@ tests:
   - {series: 'gpuberth_longest_wait_seconds{kind="start", reason="NoFit"}', values: 0+60x30}
   - {series: 'gpuberth_units{namespace="acme", class="h100", state="lost"}', values: 2x30}
   - {series: 'gpuberth_class_ready{class="h100"}', values: 0x30}
+  - {series: 'gpuberth_unstartable_units{namespace="acme", class="h100"}', values: 4x30}
+  - {series: 'gpuberth_unwritable{kind="Pod", namespace="acme", name="p"}', values: 1x30}
   - {series: 'gpuberth_waiting{kind="start", reason="Reclaiming"}', values: _x19 1x11}
   - {series: 'gpuberth_evictions_total{reason="Reclaimed"}', values: 0x18 1x11}
   promql_expr_test:
@@ -68,6 +70,8 @@ tests:
     - {value: 1, labels: '{alertname="GpuberthVMWaiting", severity="warning", reason="NoFit"}'}
     - {value: 1, labels: '{alertname="GpuberthReclaimStuck", severity="warning"}'}
     - {value: 1, labels: '{alertname="GpuberthHoldLost", severity="critical", namespace="acme", class="h100"}'}
+    - {value: 1, labels: '{alertname="GpuberthHoldUnstartable", severity="warning", namespace="acme", class="h100"}'}
+    - {value: 1, labels: '{alertname="GpuberthObjectUnwritable", severity="warning", kind="Pod", namespace="acme", name="p"}'}
     - {value: 1, labels: '{alertname="GpuberthClassNotReady", severity="warning", class="h100"}'}
   alert_rule_test:
   - alertname: GpuberthHoldLost

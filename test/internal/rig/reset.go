@@ -58,12 +58,22 @@ func (r *Rig) Reset(ctx context.Context) error {
 			return fmt.Errorf("reviving %s: %w", n.Name, err)
 		}
 	}
-	for _, step := range []func(context.Context) error{r.deleteTransient, r.resetNodes, r.resetClasses, r.resetSettings} {
+	for _, step := range []func(context.Context) error{r.deleteTransient, r.resetNodes, r.resetClasses, r.resetSettings, r.forgetFailedWrites} {
 		if err := r.Await(ctx, "what the test made to go", step); err != nil {
 			return err
 		}
 	}
 	return r.awaitReady(ctx)
+}
+
+// forgetFailedWrites deletes the events from which doctor would learn of an earlier test's.
+func (r *Rig) forgetFailedWrites(ctx context.Context) error {
+	var events corev1.EventList
+	err := r.Client.List(ctx, &events, client.MatchingFields{"reason": "WriteFailed"})
+	for i := range events.Items {
+		err = errors.Join(err, client.IgnoreNotFound(r.Client.Delete(ctx, &events.Items[i])))
+	}
+	return err
 }
 
 func (b *Binder) undisturbed() bool {
