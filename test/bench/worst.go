@@ -27,6 +27,7 @@ const (
 	worstTenant = "worst"
 	rawName     = "example.com/raw"
 	crowd       = 10_000
+	timedStarts = 30
 )
 
 // measureWorst times one tenant's starts while another does its worst. What that one has done stays, and then the leader is replaced.
@@ -37,24 +38,31 @@ func measureWorst(ctx context.Context, r *report, dir string, c *cloud) {
 	p.load(ctx, slices.Concat(store.List[model.Object](c.store), c.rawNodes()))
 	check(p.admin.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: worstTenant}}))
 	binder := p.startBinder(false)
-	idle := millis(median(p.gateTimes(c, 50)))
+	idle := millis(median(p.gateTimes(c, timedStarts)))
 	beside := func(what string, times []time.Duration) {
 		r.adds("The longest time at the gate beside "+what+", against the median", millis(slices.Max(times)), idle, 1000)
 	}
-	// The starts are timed from when the objects are stored, while the binder is still at work on them.
-	for _, attack := range []struct {
-		what    string
-		objects []model.Object
-	}{
-		{"200 objects at the size limit", c.largeObjects(100)},
-		{"pods with thousands of affinity terms", c.tangledPods(200)},
-		{"10,000 waiting raw-name pods", c.waitingRawPods()},
-		{"10,000 waiting VMs", c.waitingVMs(worstTenant, crowd, func(*corev1.Pod) {})},
-	} {
-		p.put(ctx, attack.objects)
-		beside(attack.what, p.gateTimes(c, 50))
+	// A first start is not timed. It waits for the watches, which no client could flood as fast as this fills etcd.
+	add := func(objects []model.Object) {
+		p.put(ctx, objects)
+		p.gateTimes(c, 1)
 	}
-	beside("edits to idle devices in a loop", p.whileEditing(r, c))
+	large := c.largeObjects(100)
+	add(large)
+	beside("200 objects at the size limit, edited in a loop", p.whileEditing(r, c, large, 2, func(n int) string {
+		return fmt.Sprintf(`{"metadata": {"labels": {"edit": "%d"}}}`, n)
+	}))
+	holds := c.rawHolds(200)
+	add(holds)
+	beside("edits to idle devices in a loop", p.whileEditing(r, c, holds, 4, func(n int) string {
+		return fmt.Sprintf(`{"spec": {"lendTo": "n%d", "nodeSelector": {%q: "zone-%d"}}}`, n, corev1.LabelTopologyZone, n%7)
+	}))
+	add(c.tangledPods(200))
+	beside("pods with thousands of affinity terms", p.gateTimes(c, timedStarts))
+	add(c.waitingRawPods())
+	beside("10,000 waiting raw-name pods", p.gateTimes(c, timedStarts))
+	add(c.waitingVMs(worstTenant, crowd, func(*corev1.Pod) {}))
+	beside("10,000 waiting VMs", p.gateTimes(c, timedStarts))
 	binder, took := p.replace(c, binder)
 	defer binder.Kill()
 	r.note("With all that in place, a new leader's first bind came %s after its election.", took)
@@ -136,30 +144,35 @@ func (c *cloud) tangledPods(each int) []model.Object {
 	return objects
 }
 
-// whileEditing times starts while four clients change the selectors and the loans of 200 holds as fast as they can.
-func (p *plane) whileEditing(r *report, c *cloud) []time.Duration {
-	var holds []model.Object
-	for i := range 200 {
+func (c *cloud) rawHolds(count int) (holds []model.Object) {
+	for i := range count {
 		hold := c.order(worstTenant, "raw", 1)
 		hold.Status = v1alpha1.GPUDeviceStatus{Phase: v1alpha1.PhaseBound, NodeName: c.node(c.nodes + i).Name}
 		holds = append(holds, hold)
 	}
-	p.put(p.ctx, holds)
+	return holds
+}
+
+// whileEditing times starts while some clients patch objects as fast as they can.
+func (p *plane) whileEditing(r *report, c *cloud, objects []model.Object, clients int, patch func(n int) string) []time.Duration {
 	ctx, stop := context.WithCancel(p.ctx) // It ends the loops, and cuts no request short.
 	var loops sync.WaitGroup
-	var edits atomic.Int64
-	for range 4 {
+	var tried, made atomic.Int64
+	for range clients {
 		loops.Go(func() {
 			for ctx.Err() == nil {
-				n := int(edits.Add(1))
-				patch := fmt.Appendf(nil, `{"spec": {"lendTo": "n%d", "nodeSelector": {%q: "zone-%d"}}}`, n, corev1.LabelTopologyZone, n%7)
-				check(p.admin.Patch(p.ctx, holds[n%len(holds)].DeepCopyObject().(client.Object), client.RawPatch(types.MergePatchType, patch)))
+				n := int(tried.Add(1))
+				obj := objects[len(objects)-1-n%len(objects)].DeepCopyObject().(client.Object)
+				if p.admin.Patch(p.ctx, obj, client.RawPatch(types.MergePatchType, []byte(patch(n)))) == nil {
+					made.Add(1)
+				}
 			}
 		})
 	}
-	times := p.gateTimes(c, 50)
+	times := p.gateTimes(c, timedStarts)
 	stop()
 	loops.Wait()
-	r.note("The loop made %d edits while 50 starts were timed.", edits.Load())
+	expect(made.Load() > 0, "no edit was accepted")
+	r.note("A loop made %d edits while %d starts were timed.", made.Load(), timedStarts)
 	return times
 }

@@ -1,14 +1,19 @@
 package tenants_test
 
 import (
+	"context"
+	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/test/internal/rig"
@@ -37,7 +42,7 @@ func TestARestoreLosesNoHold(t *testing.T) {
 	c.recorded(templateOf(stopped, 0), "gpu-1")
 	c.recorded(named, "gpu-2")
 	c.recorded(waiting, "")
-	backup := c.BackUp(other, acme)
+	backup, held := c.BackUp(other, acme), templateOf(stopped, 0)
 	// No new order would be admitted.
 	c.budget(acme, total(0))
 
@@ -57,7 +62,6 @@ func TestARestoreLosesNoHold(t *testing.T) {
 			}
 		}
 		c.says(waiting, "Restoring")
-		held := templateOf(stopped, 0)
 		c.is(held, v1alpha1.PhaseBound, "gpu-1")
 		c.Get(stopped)
 		c.Until("the VM to own its hold", held, func() bool { return metav1.IsControlledBy(held, stopped) })
@@ -70,7 +74,11 @@ func TestARestoreLosesNoHold(t *testing.T) {
 
 	c.Delete(stopped)
 	c.Gone(templateOf(stopped, 0))
-	assert.Contains(t, c.Event(templateOf(stopped, 0), "HoldEnded"), "no longer holds 8 of class h100 on node gpu-1: its VM was deleted")
+	c.Eventually("the event of its end", func(ctx context.Context) error {
+		var events corev1.EventList
+		err := c.Client.List(ctx, &events, client.MatchingFields{"reason": "HoldEnded", "involvedObject.uid": string(held.UID)})
+		return errors.Join(err, lacks(fmt.Sprint(events.Items), "no longer holds 8 of class h100 on node gpu-1: its VM was deleted"))
+	})
 }
 
 func TestARestoreNeedsNoBinder(t *testing.T) {

@@ -82,9 +82,9 @@ func (l *Leader) Start(ctx context.Context) error {
 		for _, warning := range plan.Warnings {
 			recordWarning(recorder, warning)
 		}
-		// Work that yields nothing gets the lock half of the time, or the watches would fall behind it.
-		if len(plan.Actions) == 0 && plan.Wake.Equal(now) {
-			time.Sleep(time.Since(now))
+		if plan.Wake.Equal(now) {
+			giveWay(l.State.Changed(), time.Since(now))
+			continue
 		}
 		sleep := l.Lease.Term
 		if !plan.Wake.IsZero() {
@@ -97,6 +97,24 @@ func (l *Leader) Start(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// giveWay leaves the lock to the watches for as long as the model has just had it, or until they have brought
+// something and caught up. They take it for one object at a time, so they would otherwise fall behind any backlog.
+func giveWay(changed <-chan struct{}, most time.Duration) {
+	const quiet = time.Millisecond
+	end := time.After(most)
+	var caughtUp <-chan time.Time
+	for {
+		select {
+		case <-changed:
+			caughtUp = time.After(quiet)
+		case <-caughtUp:
+			return
+		case <-end:
+			return
+		}
+	}
 }
 
 func recordWarning(recorder record.EventRecorder, warning model.Warning) {

@@ -6,6 +6,7 @@ package controller
 import (
 	"time"
 
+	"github.com/gpuberth/gpuberth/model/internal/fit"
 	"github.com/gpuberth/gpuberth/model/internal/queue"
 	"github.com/gpuberth/gpuberth/model/internal/state"
 	"github.com/gpuberth/gpuberth/model/internal/write"
@@ -15,7 +16,7 @@ import (
 const (
 	maxTasks   = 512
 	maxActions = 128
-	maxVisits  = 50_000
+	maxVisits  = 10_000
 )
 
 // Plan is a batch of work.
@@ -35,8 +36,8 @@ type Controller struct {
 	queue *queue.Queue
 	// warnings are for the next Plan to return.
 	warnings []write.Warning
-	// visits counts the work that is done through the view.
-	visits int
+	// work is what the running call of Plan has done through the view.
+	work fit.Work
 	// evictedFor has when borrowers were last evicted for each namespace's idle devices.
 	evictedFor map[string]time.Time
 }
@@ -44,7 +45,7 @@ type Controller struct {
 // New returns a controller that has not planned yet.
 func New(s *state.State) *Controller {
 	c := &Controller{state: s, view: new(s.View), evictedFor: map[string]time.Time{}}
-	c.view.Cluster = s.Cluster.Counting(&c.visits)
+	c.view.Cluster = s.Cluster.Counting(&c.work)
 	return c
 }
 
@@ -59,23 +60,28 @@ func (c *Controller) lead() {
 func (c *Controller) Plan(now time.Time) Plan {
 	c.lead()
 	run := &cycle{Controller: c, now: now}
-	c.visits = 0
+	c.work = fit.Work{}
 	for done := 0; ; done++ {
 		c.queue.Flush(now)
 		if c.queue.Len() == 0 {
 			return run.finish(c.queue.NextTimer())
 		}
-		if done >= maxTasks || len(run.actions) >= maxActions || c.visits >= maxVisits {
+		if done >= maxTasks || len(run.actions) >= maxActions || c.work.Visits() >= maxVisits {
+			return run.finish(now)
+		}
+		// What has backed off may take long, and must not hold others' writes up.
+		onlyBackedOff := c.queue.OnlyBackedOff()
+		if onlyBackedOff && len(run.actions) > 0 {
 			return run.finish(now)
 		}
 		run.turn = c.queue.Pop()
 		if run.turn == nil {
 			continue
 		}
-		before := c.visits
+		before := c.work.Visits()
 		run.blocked = nil
 		runTask(run, run.turn.Task)
-		c.queue.Done(run.turn, wasted(run, c.visits-before))
+		c.queue.Done(run.turn, wasted(run, c.work.Visits()-before))
 		if run.turn.BackedOff {
 			done = maxTasks // Whatever has arrived meanwhile comes first.
 		}

@@ -79,7 +79,7 @@ func runOn[T any](c *cycle, entry *T, step func(*cycle, *T)) {
 
 const (
 	// visitsPerRetry is the cost of a retry that looks at no node.
-	visitsPerRetry = 20
+	visitsPerRetry = 5
 	// visitsPerNode is what an ordinary start may spend on each node, as it scores them all and tries each.
 	visitsPerNode = 8
 )

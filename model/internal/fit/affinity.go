@@ -1,11 +1,13 @@
 package fit
 
 import (
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/gpuberth/gpuberth/model/internal/index"
 )
@@ -58,34 +60,29 @@ func namespacesOf(terms []term) []string {
 }
 
 func (c *Cluster) matches(t term, pod *Pod) bool {
-	covered := slices.Contains(t.namespaces, pod.namespace) ||
-		t.namespaceSelector != nil && t.namespaceSelector.Matches(c.namespaces[pod.namespace])
-	return covered && t.selector.Matches(pod.labels)
+	return t.selector.Matches(pod.labels) && (slices.Contains(t.namespaces, pod.namespace) ||
+		t.namespaceSelector != nil && t.namespaceSelector.Matches(c.namespaces[pod.namespace]))
 }
 
 func (c *Cluster) matchesAll(terms []term, pod *Pod) bool {
 	return !slices.ContainsFunc(terms, func(t term) bool { return !c.matches(t, pod) })
 }
 
-// eachMatch visits the pods on nodes that match a term.
-func (v View) eachMatch(t term, visit func(*Pod)) {
-	c := v.cluster
-	scan := func(namespace string) {
-		v.Test(len(c.inNamespace[namespace]) * t.size)
-		for pod := range v.present(c.inNamespace[namespace]) {
-			if c.matches(t, pod) {
-				visit(pod)
-			}
-		}
+// eachPod visits once each pod on a node that some terms could match.
+func (v View) eachPod(terms []term, visit func(*Pod)) {
+	size := 0
+	for _, t := range terms {
+		size += t.size
 	}
-	if t.namespaceSelector == nil {
-		for _, namespace := range t.namespaces {
-			scan(namespace)
-		}
-		return
+	namespaces := maps.Keys(v.cluster.inNamespace)
+	if named := namespacesOf(terms); !slices.Contains(named, anyNamespace) {
+		namespaces = maps.Keys(sets.New(named...))
 	}
-	for namespace := range c.inNamespace {
-		scan(namespace)
+	for namespace := range namespaces {
+		v.Test(testsPerVisit/4 + len(v.cluster.inNamespace[namespace])*(testsPerVisit/4+size))
+		for pod := range v.present(v.cluster.inNamespace[namespace]) {
+			visit(pod)
+		}
 	}
 }
 
@@ -129,25 +126,27 @@ func (v View) affinityOf(obj *corev1.Pod, pod *Pod, evictable func(*Pod) bool) a
 	ruleOut := func(into domains, key string, other *Pod) { markApart(into, a.ruledOutBy, key, other) }
 	a.required = newTerms(obj.Namespace, requiredAffinity(&obj.Spec))
 	// The scheduler counts only the pods that match every affinity term.
-	if len(a.required) > 0 {
-		v.eachMatch(a.required[0], func(other *Pod) {
-			v.Test(len(a.required))
-			if !c.matchesAll(a.required, other) {
-				return
-			}
-			for _, t := range a.required {
-				c.mark(a.wanted, t.topologyKey, other)
-				markApart(a.lasting, a.wantedFor, t.topologyKey, other)
-			}
-		})
-	}
+	v.eachPod(a.required, func(other *Pod) {
+		if !c.matchesAll(a.required, other) {
+			return
+		}
+		for _, t := range a.required {
+			c.mark(a.wanted, t.topologyKey, other)
+			markApart(a.lasting, a.wantedFor, t.topologyKey, other)
+		}
+	})
 	a.first = len(a.wanted) == 0 && c.matchesAll(a.required, pod)
-	for _, t := range pod.antiAffinity {
-		v.eachMatch(t, func(other *Pod) { ruleOut(a.shunned, t.topologyKey, other) })
-	}
+	v.eachPod(pod.antiAffinity, func(other *Pod) {
+		for _, t := range pod.antiAffinity {
+			if c.matches(t, other) {
+				ruleOut(a.shunned, t.topologyKey, other)
+			}
+		}
+	})
 	for _, namespace := range []string{pod.namespace, anyNamespace} {
 		for other := range v.present(c.repelling[namespace]) {
 			for _, t := range other.antiAffinity {
+				v.Test(t.size)
 				if c.matches(t, pod) {
 					ruleOut(a.forbidden, t.topologyKey, other)
 				}

@@ -12,28 +12,36 @@ import (
 type View struct {
 	cluster *Cluster
 	absent  []*Pod
-	visits  *int // nil if they are not counted
+	work    *Work // nil if it is not counted
 }
 
 // testsPerVisit is how many tests of labels take about as long as a visit to a node.
-const testsPerVisit = 8
+const testsPerVisit = 32
 
-// Counting returns the view that adds up the work done through it, in visits to a node.
-func (v View) Counting(visits *int) View {
-	v.visits = visits
+// Work is what has been done through a view. It stands in for time, which the model cannot read.
+type Work struct{ tests int }
+
+// Visits returns the work in visits to a node.
+func (w *Work) Visits() int {
+	return w.tests / testsPerVisit
+}
+
+// Counting returns the view that adds up its work.
+func (v View) Counting(work *Work) View {
+	v.work = work
 	return v
 }
 
-// Visit counts some work.
+// Visit counts some visits to nodes.
 func (v View) Visit(visits int) {
-	if v.visits != nil {
-		*v.visits += visits
-	}
+	v.Test(visits * testsPerVisit)
 }
 
-// Test counts some tests of labels as work.
+// Test counts some tests of labels.
 func (v View) Test(tests int) {
-	v.Visit(tests / testsPerVisit)
+	if v.work != nil {
+		v.work.tests += tests
+	}
 }
 
 // View returns the cluster as it stands, now and after later changes.

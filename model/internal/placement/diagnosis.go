@@ -59,7 +59,7 @@ func NoCapacity(v *state.View, r *Request) *refusal.Refusal {
 	}
 	pools := slices.SortedFunc(maps.Keys(counts), func(a, b *state.Pool) int { return cmp.Compare(a.String(), b.String()) })
 	suits := func(n *state.Node) bool {
-		v.Cluster.Visit(1)
+		v.Cluster.Test(4 + len(selector))
 		return n.Matches(selector) && !slices.ContainsFunc(pools, func(p *state.Pool) bool {
 			_, in := n.BucketIn(p)
 			return !in

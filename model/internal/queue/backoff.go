@@ -7,7 +7,7 @@ import (
 )
 
 // maxWasted is how many nodes a namespace's tasks may visit in vain before its others back off.
-const maxWasted = 100_000
+const maxWasted = 20_000
 
 // backoff is for tasks that take long, or that each change has look at every node again.
 // They are older than a new VM, and enough of them would keep it from ever being looked at.
@@ -16,19 +16,29 @@ type backoff struct {
 	turns  map[string][]*Turn // queued tasks that come after all that are ready, likewise
 }
 
-// next takes the first ready task that need not back off, or else the first of the namespace that has wasted least.
+// OnlyBackedOff puts off the tasks at the head that have to back off, and reports whether none is left.
 // A task that a wait list has woken keeps its turn.
-func (q *Queue) next() *Turn {
+func (q *Queue) OnlyBackedOff() bool {
 	b := &q.backoff
 	for q.ready.Len() > 0 {
-		turn := q.ready.pop()
+		turn := q.ready.items[0]
 		namespace := turn.Key.Namespace
 		if b.wasted[namespace] < maxWasted || len(turn.wokenBy) > 0 || !q.policy.MayBackOff(turn.Task) {
-			return turn
+			return false
 		}
+		q.ready.pop()
 		q.Forget(turn.Task)
 		turn.BackedOff = true
 		b.turns[namespace] = append(b.turns[namespace], turn)
+	}
+	return true
+}
+
+// next takes the first ready task that need not back off, or else the first of the namespace that has wasted least.
+func (q *Queue) next() *Turn {
+	b, onlyBackedOff := &q.backoff, q.OnlyBackedOff()
+	if !onlyBackedOff {
+		return q.ready.pop()
 	}
 	least := slices.MinFunc(slices.Collect(maps.Keys(b.turns)), func(x, y string) int {
 		return cmp.Or(cmp.Compare(b.wasted[x], b.wasted[y]), cmp.Compare(x, y))

@@ -133,7 +133,7 @@ func unselected(v *state.View, d *state.Device) *refusal.Refusal {
 // startRefusal returns why the oldest VM that waits for a device does.
 func startRefusal(v *state.View, d *state.Device) *refusal.Refusal {
 	vmis := v.VMIs.Wanting(d)
-	v.Cluster.Visit(len(vmis))
+	v.Cluster.Test(8 * len(vmis))
 	slices.SortFunc(vmis, state.OlderVMI)
 	for _, vmi := range vmis {
 		if !vmi.Live() || !v.Needs(vmi, d) {
