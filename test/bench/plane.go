@@ -42,6 +42,8 @@ type plane struct {
 	// webhookPort is where the chart's Service leads.
 	webhookPort uint16
 	started     int
+	// restless is set once there is work that does not end.
+	restless bool
 }
 
 func newPlane(ctx context.Context, dir string) *plane {
@@ -113,7 +115,9 @@ func (p *plane) startBinder(standby bool) program {
 	p.await("the binder", func() bool {
 		return p.get(http.DefaultClient, "http://"+health+"/readyz") == "ok" && (standby || binder.said("Leading") > 0)
 	})
-	p.calm()
+	if !p.restless {
+		p.calm()
+	}
 	return binder
 }
 

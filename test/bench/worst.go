@@ -63,6 +63,7 @@ func measureWorst(ctx context.Context, r *report, dir string, c *cloud) {
 	beside("10,000 waiting raw-name pods", p.gateTimes(c, timedStarts))
 	add(c.waitingVMs(worstTenant, crowd, func(*corev1.Pod) {}))
 	beside("10,000 waiting VMs", p.gateTimes(c, timedStarts))
+	p.restless = true
 	binder, took := p.replace(c, binder)
 	defer binder.Kill()
 	r.note("With all that in place, a new leader's first bind came %s after its election.", took)
@@ -169,10 +170,24 @@ func (p *plane) whileEditing(r *report, c *cloud, objects []model.Object, client
 			}
 		})
 	}
+	var bare time.Duration
+	loops.Go(func() {
+		// A start waits for three writes in a row. These show what the API server alone makes of so many.
+		for ; ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
+			began := time.Now()
+			for i := range 3 {
+				label := fmt.Appendf(nil, `{"metadata": {"annotations": {"edit": "%d-%d"}}}`, began.UnixNano(), i)
+				check(p.admin.Patch(p.ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: c.tenants[3], Name: "default"}},
+					client.RawPatch(types.MergePatchType, label)))
+			}
+			bare = max(bare, time.Since(began))
+		}
+	})
 	times := p.gateTimes(c, timedStarts)
 	stop()
 	loops.Wait()
 	expect(made.Load() > 0, "no edit was accepted")
-	r.note("A loop made %d edits while %d starts were timed.", made.Load(), timedStarts)
+	r.note("A loop made %d edits. Meanwhile the median time at the gate was %s, and three bare writes in a row took up to %s.",
+		made.Load(), millis(median(times)), millis(bare))
 	return times
 }

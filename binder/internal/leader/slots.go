@@ -6,16 +6,23 @@ import (
 	"github.com/gpuberth/gpuberth/model"
 )
 
-// slots bound each namespace's writes in flight, so that one whose writes hang holds up only itself.
+// failingSlots is how many writes a namespace may have in flight after one has failed. Each that lands gives it one more.
+const failingSlots = 2
+
+// slots bound each namespace's writes in flight, so that one whose writes hang, or are costly to refuse, holds up only itself.
 type slots struct {
-	mu    sync.Mutex
-	taken map[string]int
+	mu          sync.Mutex
+	byNamespace map[string]*share
+}
+
+type share struct {
+	taken, most int
 	// waiting are the writes that found no slot, in order.
-	waiting map[string][]*model.Action
+	waiting []*model.Action
 }
 
 func newSlots() *slots {
-	return &slots{taken: map[string]int{}, waiting: map[string][]*model.Action{}}
+	return &slots{byNamespace: map[string]*share{}}
 }
 
 // take reports whether a write has a slot. If not, free returns it in its turn.
@@ -23,28 +30,40 @@ func (s *slots) take(action *model.Action) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	namespace := action.Object().GetNamespace()
-	if s.taken[namespace] >= writers {
-		s.waiting[namespace] = append(s.waiting[namespace], action)
+	own := s.byNamespace[namespace]
+	if own == nil {
+		own = &share{most: writers}
+		s.byNamespace[namespace] = own
+	}
+	if action.RefusedBefore {
+		own.most = failingSlots
+	}
+	if own.taken >= own.most {
+		own.waiting = append(own.waiting, action)
 		return false
 	}
-	s.taken[namespace]++
+	own.taken++
 	return true
 }
 
-// free gives a write's slot up, and returns the first write that has waited for one, if any has.
-func (s *slots) free(action *model.Action) (next *model.Action) {
+// free gives a write's slot up, and returns the waiting writes for which there are slots now.
+func (s *slots) free(action *model.Action, result outcome) (next []*model.Action) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	namespace := action.Object().GetNamespace()
-	s.taken[namespace]--
-	if s.taken[namespace] == 0 {
-		delete(s.taken, namespace)
+	own := s.byNamespace[namespace]
+	own.taken--
+	switch result {
+	case landed:
+		own.most = min(own.most+1, writers)
+	case refused, timedOut:
+		own.most = failingSlots
+	default:
 	}
-	if waiting := s.waiting[namespace]; len(waiting) > 0 {
-		next, s.waiting[namespace] = waiting[0], waiting[1:]
-	}
-	if len(s.waiting[namespace]) == 0 {
-		delete(s.waiting, namespace)
+	count := min(max(own.most-own.taken, 0), len(own.waiting))
+	next, own.waiting = own.waiting[:count:count], own.waiting[count:]
+	if own.taken+len(own.waiting) == 0 {
+		delete(s.byNamespace, namespace)
 	}
 	return next
 }

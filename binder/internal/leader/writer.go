@@ -7,6 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/tools/record"
 	"k8s.io/client-go/util/workqueue"
@@ -32,7 +33,7 @@ const (
 	recheckAfter = 15 * time.Second
 	// quietFailures is how often a write may fail before an event says so.
 	quietFailures = 4
-	// A write is given up at this failure in a row: within a second of refusals, or a minute of the API server being busy.
+	// A write is given up at this failure in a row: within a second of internal errors, or a minute of the API server being busy.
 	lastRefusal, lastBusy = 5, 14
 )
 
@@ -79,10 +80,9 @@ func (w *writer) begin(ctx context.Context, action *model.Action, running *sync.
 	done := make(chan struct{})
 	running.Go(func() {
 		defer close(done)
-		w.try(ctx, action)
+		result := w.try(ctx, action)
 		w.queue.Done(action)
-		next := w.slots.free(action)
-		if next != nil {
+		for _, next := range w.slots.free(action, result) {
 			w.queue.Add(next)
 		}
 	})
@@ -92,17 +92,18 @@ func (w *writer) begin(ctx context.Context, action *model.Action, running *sync.
 	}
 }
 
-func (w *writer) try(ctx context.Context, action *model.Action) {
+func (w *writer) try(ctx context.Context, action *model.Action) outcome {
 	var outstanding bool
 	w.state.Read(func(s *model.Snapshot) { outstanding = s.Outstanding(action) })
 	if !outstanding || !w.lease.held() {
 		w.queue.Forget(action)
-		return
+		return skipped
 	}
 	obj := action.Object()
 	logger := log.FromContext(ctx).WithValues("verb", action.Verb, "kind", kindOf(obj), "object", client.ObjectKeyFromObject(obj))
 	err := w.write(ctx, action)
-	switch result := outcomeOf(err); {
+	result := outcomeOf(err)
+	switch {
 	case result == landed:
 		observe(action)
 		if details := detailsOf(action); details != nil {
@@ -119,12 +120,13 @@ func (w *writer) try(ctx context.Context, action *model.Action) {
 		metrics.WriteFailures.WithLabelValues(kindOf(obj)).Inc()
 		w.failed(action, result, err)
 	}
+	return result
 }
 
 // failed tries a write again, or has the model give it up. While the API server is away, nothing else could be written either.
 func (w *writer) failed(action *model.Action, result outcome, err error) {
 	failures := w.queue.NumRequeues(action) + 1
-	giveUp := result == refused && (failures >= lastRefusal || action.RefusedBefore) ||
+	giveUp := result == refused && (failures >= lastRefusal || action.RefusedBefore || !apierrors.IsInternalError(err)) ||
 		result == timedOut && (failures > 1 || action.RefusedBefore) || result == busy && failures >= lastBusy
 	if giveUp || failures > quietFailures {
 		w.recorder.Event(&action.Subject, corev1.EventTypeWarning, message.WriteFailed, cannotWrite(action.Object(), err))
