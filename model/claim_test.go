@@ -116,20 +116,32 @@ func TestAClaimEndsWhenItsCardIsForgotten(t *testing.T) {
 
 func TestACardThatFailsUnderAVMIsThatVMsLossAlone(t *testing.T) {
 	for want, terms := range map[string][]func(*template){"": {h100s(1)}, "Lost n1 NoCapacity": {h100s(1), holding}} {
-		w := newWorld(t)
-		w.node("n1", 4)
-		w.run("a", terms...)
-		w.device("b", "held", "h100", 3)
-		w.device("other", "order", "h100", 1)
-		w.after(time.Second)
-		w.cards("n1", "", "", "", "Cordoned "+acme+"/"+w.pods("a")[0].Name)
-		w.after(time.Hour)
-		assert.Equal(t, "Bound n1", w.devices()["held"])
+		for name, first := range map[string]func(*world){
+			"the pod's end":        func(w *world) { w.removePods("a") },
+			"the GPUNode's update": func(w *world) { w.cards("n1", "", "", "", "Cordoned") },
+			"a new leader": func(w *world) {
+				w.removePods("a")
+				w.restart()
+			},
+		} {
+			w := newWorld(t)
+			w.node("n1", 4)
+			w.run("a", terms...)
+			w.device("b", "held", "h100", 3)
+			w.device("other", "order", "h100", 1)
+			w.after(time.Second)
+			w.cards("n1", "", "", "", "Cordoned "+acme+"/"+w.pods("a")[0].Name)
+			w.after(time.Hour)
+			assert.Equal(t, states{"a-gpu-0": "Attached n1 UnitFailed", "held": "Bound n1", "order": "Pending NoCapacity"}, w.devices())
 
-		// The Node goes on counting the card for some seconds.
-		w.end("a")
-		w.editNode("n1", offering(rawName, 3))
-		w.after(time.Hour)
-		assert.Equal(t, []string{want, "Bound n1", "Pending NoCapacity"}, []string{w.devices()["a-gpu-0"], w.devices()["held"], w.devices()["order"]})
+			// The Node goes on counting the card for some seconds.
+			first(w)
+			w.settle()
+			w.end("a")
+			w.editNode("n1", offering(rawName, 3))
+			w.after(time.Hour)
+			got := w.devices()
+			assert.Equal(t, []string{want, "Bound n1", "Pending NoCapacity"}, []string{got["a-gpu-0"], got["held"], got["order"]}, "%s comes first", name)
+		}
 	}
 }

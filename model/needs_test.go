@@ -203,3 +203,74 @@ func TestAnOrderBindsWhereItsVMCanStart(t *testing.T) {
 	assert.Equal(t, []string{"UpdateStatus *v1alpha1.GPUDevice"}, w.step())
 	assert.Equal(t, states{"x": "Bound n2"}, w.devices())
 }
+
+func TestDevicesThatMoveTogetherGoOnlyWhereEachOfTheirVMsCanStart(t *testing.T) {
+	for name, needs := range map[string]func(*corev1.Pod){
+		"a label": func(p *corev1.Pod) { p.Spec.NodeSelector = map[string]string{icelake: "true"} }, "CPU": cpus(40),
+	} {
+		w := newWorld(t)
+		w.node("n1", 8, labelled(icelake, "true"))
+		w.device(acme, "a", "h100", 4)
+		w.device(acme, "b", "h100", 4)
+		w.vm("both", gpus("device.gpuberth.io/a", "device.gpuberth.io/b"))
+		w.start("both", cpus(32))
+		w.stop("both")
+		w.vm("one", gpus("device.gpuberth.io/b"))
+		w.start("one", needs)
+		w.stop("one")
+		w.node("n2", 8)
+		w.node("n3", 8)
+		w.editNode("n1", labelled(icelake, "false"))
+		for range 10 {
+			w.step()
+		}
+		assert.Empty(t, w.step(), name)
+		assert.Equal(t, "n1", w.getDevice("b").Status.NodeName, name)
+	}
+}
+
+func TestADeviceThatSeveralVMsNameGoesByWhatTheyAllNeed(t *testing.T) {
+	w := newWorld(t)
+	w.node("n1", 8, labelled(icelake, "true"))
+	for _, vm := range []string{"a", "b"} {
+		w.vm(vm, gpus("device.gpuberth.io/x"), onNode(vm), func(t *template) { t.Spec.Domain.CPU = &virtv1.CPU{Model: "Icelake"} })
+	}
+	w.device(acme, "x", "h100", 2)
+	w.settle()
+	w.node("n2", 8)
+	w.editNode("n1", cordoned(true))
+	w.settle()
+	assert.Equal(t, states{"x": "Bound n1 NodeCordoned"}, w.devices())
+	w.node("n3", 8, labelled(icelake, "true"))
+	w.settle()
+	assert.Equal(t, states{"x": "Bound n3"}, w.devices())
+}
+
+func TestAHoldFollowsItsVMsVolume(t *testing.T) {
+	w := newWorld(t)
+	w.node("n1", 8)
+	w.node("n2", 8)
+	w.vm("vm", gpus("device.gpuberth.io/x"), func(t *template) {
+		t.Spec.Volumes = []virtv1.Volume{{Name: "disk", VolumeSource: virtv1.VolumeSource{DataVolume: &virtv1.DataVolumeSource{Name: "disk"}}}}
+	})
+	w.device(acme, "x", "h100", 2)
+	w.after(time.Minute)
+	assert.Equal(t, states{"x": "Bound n1"}, w.devices())
+	onN2 := corev1.NodeSelectorRequirement{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{"n2"}}
+	w.store.Put(&corev1.PersistentVolume{ObjectMeta: w.meta("", "local"), Spec: corev1.PersistentVolumeSpec{NodeAffinity: &corev1.VolumeNodeAffinity{
+		Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{onN2}}}},
+	}}})
+	w.store.Put(&corev1.PersistentVolumeClaim{ObjectMeta: w.meta(acme, "disk"), Spec: corev1.PersistentVolumeClaimSpec{VolumeName: "local"}})
+	w.settle()
+	assert.Equal(t, states{"x": "Bound n2"}, w.devices())
+}
+
+func TestAVMEarmarksNoNodeWhoseRoomHoldsKeep(t *testing.T) {
+	w := newWorld(t)
+	w.node("n1", 8)
+	w.stoppedWith(4, cpus(32))
+	w.vm("other/large", h100s(4))
+	w.start("other/large", cpus(40))
+	w.after(time.Hour)
+	assert.Empty(t, w.earmarks())
+}

@@ -131,6 +131,25 @@ func TestARestoredHoldWaitsForItsVMAndItsNode(t *testing.T) {
 	assert.Equal(t, states{"vm-gpu-0": "Attached n2"}, w.devices())
 }
 
+func TestAHeldVMThatWasWaitingDoesNotOvertakeAHoldInARestore(t *testing.T) {
+	w := newWorld(t)
+	w.node("n1", 8)
+	w.device(acme, "z-hold", "h100", 8)
+	w.run("waiter", h100s(8), holding)
+	w.after(10 * time.Second)
+	backup := w.backUp()
+	w.wipe()
+	for _, obj := range backup[:len(backup)-1] {
+		w.restoreObject(obj)
+	}
+	w.adopt("waiter")
+	w.launch("waiter")
+	w.after(30 * time.Second)
+	w.restoreObject(backup[len(backup)-1])
+	w.after(time.Hour)
+	assert.Equal(t, states{"z-hold": "Bound n1", "waiter-gpu-0": "Pending NoCapacity"}, w.devices())
+}
+
 func TestARecordIsOneMoreWriteForAHoldOffThePathOfItsStart(t *testing.T) {
 	w := newWorld(t)
 	w.node("n1", 8)

@@ -145,6 +145,19 @@ func TestABorrowerThatCannotBeEvictedAtAllIsPassedOver(t *testing.T) {
 	assert.Equal(t, []string{"older"}, w.evicted())
 }
 
+func TestAVMGoesToAnotherNodeThanThatOfABorrowerThatCannotBeEvicted(t *testing.T) {
+	w := newWorld(t)
+	w.node("n1", 8)
+	w.borrower("stuck", 8)
+	w.vm("other/vm", h100s(8))
+	w.begin("other/vm")
+	w.settleRefusing(deleteVMI, "Delete *v1.Pod")
+	assert.Contains(t, w.lastEvent("other/vm"), "NoFit: no node that has the GPUs will do: on 1 node, a preemptible VM is in the way")
+	w.node("n2", 8)
+	w.settleRefusing(deleteVMI, "Delete *v1.Pod")
+	assert.Equal(t, "n2", w.nodeOf("other/vm"))
+}
+
 func TestALateWriteToAnObjectThatCouldNotBeFencedIsUndone(t *testing.T) {
 	for name, order := range map[string]func(*world){
 		"a bind": func(w *world) { w.device(acme, "late", "h100", 8) },

@@ -69,10 +69,26 @@ func TestEveryReasonHasACaseAndAPlaceInTheManual(t *testing.T) {
 	covered = append(covered, "Reclaimed", "TooManyOrders")
 	// TestWhyOnOtherPlatforms has two of these, and a migration is refused as it is created.
 	covered = append(covered, "AtQuotaGate", "NotAligned", "NotMigratable")
+	// TestWhyAfterARestoreOrARefusedWrite has these.
+	covered = append(covered, "Restoring", "Unwritable", "VMNotFound")
 	for _, c := range everyReason {
 		covered = append(covered, c.reason)
 	}
 	assert.ElementsMatch(t, declared, covered)
+}
+
+func TestWhyAfterARestoreOrARefusedWrite(t *testing.T) {
+	r := use(t)
+	orphan, waited := rig.Device(acme, "gone-gpu-0", "h100", 1), rig.Device(acme, "waited", "h100", 1)
+	orphan.Labels = map[string]string{naming.TemplateLabel: "true"}
+	orphan.Annotations = map[string]string{naming.RecordAnnotation: `{"orderedAt": 1, "vm": "gone", "node": "gpu-2"}`}
+	waited.Annotations = map[string]string{naming.RecordAnnotation: `{"orderedAt": 1}`}
+	r.RefuseWrites(t, bolt, "pods")
+	r.Create(orphan, waited, rig.VM(acme, "restored", rig.NamedDevice("waited")), rig.VM(bolt, "stuck", rig.Class("h100", 1)))
+
+	r.operator.sees("why gpudevice/gone-gpu-0 -n "+acme, "is Bound: VMNotFound\n", "restored for the VM gone, which does not exist", "or delete this GPUDevice")
+	r.operator.sees("why vm/restored -n "+acme, "is Waiting: Restoring\n", "had no GPUs when its backup was made", "once none has been restored for a minute")
+	r.operator.sees("why vm/stuck -n "+bolt, "is Waiting: Unwritable\n", "refuses the binder's writes to the pod", "note: WriteFailed: ", "binder.example.com")
 }
 
 // setEveryTrap leaves two H100s free, and whatever else the cases need.

@@ -13,9 +13,9 @@ import (
 	"github.com/gpuberth/gpuberth/naming"
 )
 
-// trim drops the bulk that the model never reads, since it keeps some objects whole. A write is a patch of what
+// Trim drops the bulk that the model never reads, since it keeps some objects whole. A write is a patch of what
 // the model has changed, or is of a status, so nothing that is dropped here is lost.
-func trim(item any) {
+func Trim(item any) {
 	if obj, ok := item.(metav1.Object); ok {
 		obj.SetManagedFields(nil)
 	}

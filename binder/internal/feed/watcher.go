@@ -110,7 +110,7 @@ func (w *watcher) Add(item any) error {
 	if !ok {
 		return fmt.Errorf("the watch on %T delivered a %T", w.obj, item)
 	}
-	trim(obj)
+	Trim(obj)
 	quantity.ClampBuiltIn(obj)
 	w.names[client.ObjectKeyFromObject(obj)] = w.lists
 	w.state.Update(func(s *model.Snapshot) { s.Set(obj) })

@@ -9,14 +9,18 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/tools/pager"
 	"k8s.io/client-go/tools/record"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
+	"github.com/gpuberth/gpuberth/binder/internal/feed"
 	"github.com/gpuberth/gpuberth/internal/message"
 	"github.com/gpuberth/gpuberth/model"
 	"github.com/gpuberth/gpuberth/naming"
@@ -58,15 +62,11 @@ func (f *fence) raise(ctx context.Context) error {
 }
 
 func (f *fence) try(ctx context.Context) error {
-	var devices v1alpha1.GPUDeviceList
-	if err := f.client.List(ctx, &devices); err != nil {
-		return fmt.Errorf("listing GPUDevices: %w", err)
+	undecided, err := f.list(ctx)
+	if err != nil {
+		return err
 	}
-	var pods corev1.PodList
-	if err := f.client.List(ctx, &pods, client.MatchingFields{"spec.nodeName": ""}); err != nil {
-		return fmt.Errorf("listing unscheduled pods: %w", err)
-	}
-	f.left = byTurns(model.Undecided(devices.Items, pods.Items))
+	f.left = byTurns(undecided)
 	inTime, cancel := context.WithTimeout(ctx, fenceWithin)
 	defer cancel()
 	_ = wait.PollUntilContextCancel(inTime, time.Second, true, func(ctx context.Context) (bool, error) {
@@ -77,6 +77,38 @@ func (f *fence) try(ctx context.Context) error {
 	}
 	// What is left is not the objects' fault if the API server has been away.
 	return f.client.List(ctx, &v1alpha1.GPUClassList{}, client.Limit(1))
+}
+
+// list keeps only what tells which objects to touch, since a tenant can make each as large as the API server allows.
+func (f *fence) list(ctx context.Context) ([]model.Object, error) {
+	var devices []v1alpha1.GPUDevice
+	var pods []corev1.Pod
+	lists := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		var page client.ObjectList = &v1alpha1.GPUDeviceList{}
+		if options.FieldSelector != "" {
+			page = &corev1.PodList{}
+		}
+		return page, f.client.List(ctx, page, &client.ListOptions{Raw: &options, Limit: options.Limit, Continue: options.Continue})
+	})
+	lists.PageBufferSize = 0
+	keep := func(item runtime.Object) error {
+		feed.Trim(item)
+		switch obj := item.(type) {
+		case *v1alpha1.GPUDevice:
+			devices = append(devices, v1alpha1.GPUDevice{ObjectMeta: obj.ObjectMeta, Status: obj.Status})
+		case *corev1.Pod:
+			obj.Labels = nil
+			pods = append(pods, corev1.Pod{ObjectMeta: obj.ObjectMeta, Spec: corev1.PodSpec{SchedulingGates: obj.Spec.SchedulingGates}})
+		}
+		return nil
+	}
+	if err := lists.EachListItem(ctx, metav1.ListOptions{}, keep); err != nil {
+		return nil, fmt.Errorf("listing GPUDevices: %w", err)
+	}
+	if err := lists.EachListItem(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName="}, keep); err != nil {
+		return nil, fmt.Errorf("listing unscheduled pods: %w", err)
+	}
+	return model.Undecided(devices, pods), nil
 }
 
 // finish goes on with what the takeover has left, a few at a time.

@@ -37,6 +37,7 @@ func release(c *cycle, d *state.Device) {
 		})
 	case deleting:
 		c.bind(d, state.Unbound()) // A finalizer keeps the object. It must not keep the units.
+	case d.Template && !d.Observed.Counted() && c.waitUntil(c.view.Devices.RestoringUntil(d)): // Its VMI may yet be restored.
 	case d.Template && !held && mayKeep(c, d):
 		keep(c, d)
 	case unwanted && !d.Write.Paused(write.Delete):
@@ -62,8 +63,8 @@ func userEnded(c *cycle, d *state.Device) bool {
 
 // lostItsUnits reports whether a node is short because a unit has failed under the device's last VMI. That is its loss alone.
 func lostItsUnits(v *state.View, d *state.Device) bool {
-	vmi, n := v.VMIs.ByUID[d.Observed.VMI.UID], v.Nodes[d.Observed.Node]
-	return vmi != nil && vmi.LostUnits && n != nil && d.Class != nil && v.Units(n, d.Class.Resource).Unbooked() < 0
+	n := v.Nodes[d.Observed.Node]
+	return v.OnFailedUnit(d) && n != nil && d.Class != nil && v.Units(n, d.Class.Resource).Unbooked() < 0
 }
 
 // mayKeep reports whether an idle template device that is no hold is worth keeping for its VM's next VMI.

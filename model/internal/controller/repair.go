@@ -12,7 +12,6 @@ import (
 	"github.com/gpuberth/gpuberth/model/internal/scheduler"
 	"github.com/gpuberth/gpuberth/model/internal/state"
 	"github.com/gpuberth/gpuberth/model/internal/status"
-	"github.com/gpuberth/gpuberth/model/internal/wake"
 )
 
 // isDead reports whether a node has gone, or has been NotReady for the whole grace. It runs the task again when that ends.
@@ -53,9 +52,11 @@ func repair(c *cycle, node string) {
 // queueAfterRepair queues the node's other steps, which are served later.
 func queueAfterRepair(c *cycle, n *state.Node) {
 	hasBorrowers := noteEdits(c, n)
-	c.queueRehome(n.Name)
+	c.queueCheckHolds(n.Name)
 	if n.Cordoned() {
-		c.addNamed(stepEvacuate, n.Name)
+		for d := range c.view.Devices.OnNode[n.Name] {
+			c.add(stepEvacuate, d.Key)
+		}
 	}
 	if hasBorrowers {
 		c.addNamed(stepClearHolds, n.Name)
@@ -78,59 +79,6 @@ func moveAway(c *cycle, d *state.Device) bool {
 	group := scheduler.MoveGroup(c.view, d)
 	group.Exclude = []string{d.Observed.Node}
 	return state.AllSettled(group.Devices) && move(c, group) == nil
-}
-
-// isIdleHold reports whether a device may be moved off its node.
-func isIdleHold(d *state.Device) bool {
-	return d.Settled() && d.Observed.Phase == v1alpha1.PhaseBound && !d.Observed.Kept() && !d.Leaving() && d.Class != nil
-}
-
-// rehome moves the idle devices on which no VM could start, or else has them say why. Their owners can bring
-// that about, so they are never Lost for it.
-func rehome(c *cycle, n *state.Node) {
-	for _, d := range state.OldestFirst(c.view.Devices.OnNode[n.Name]) {
-		if !isIdleHold(d) || !slices.Contains(n.Serves, d.Class) {
-			continue
-		}
-		no := scheduler.CheckHold(c.view, n, d)
-		changed := d.Unstartable.ChangedAt.IsZero() || reasonChanged(c, d.Unstartable, no)
-		if changed {
-			d.Unstartable = state.WaitReason{Refusal: no, ChangedAt: c.now}
-			c.add(stepWriteDevice, d.Key)
-		}
-		switch {
-		case !n.Suits(d):
-			moveAway(c, d)
-		case no != nil && !(n.Cordoned() && d.StaysOnCordon()):
-			moveIfRoom(c, d)
-		}
-	}
-}
-
-// moveIfRoom is moveAway for a device that may be stuck for long, and so does not look again at every release.
-func moveIfRoom(c *cycle, d *state.Device) {
-	group := scheduler.MoveGroup(c.view, d)
-	group.Exclude = []string{d.Observed.Node}
-	c.park(wake.Key{Kind: wake.Room})
-	if n, _ := scheduler.Move(group); n != nil && state.AllSettled(group.Devices) {
-		bindAll(c, group.Devices, n)
-	}
-}
-
-// evacuate moves idle devices off a cordoned node as others come to have room.
-func evacuate(c *cycle, n *state.Node) {
-	if !n.Cordoned() {
-		return
-	}
-	for _, d := range state.OldestFirst(c.view.Devices.OnNode[n.Name]) {
-		if !isIdleHold(d) {
-			continue
-		}
-		group := scheduler.MoveGroup(c.view, d)
-		if state.AllSettled(group.Devices) && !slices.ContainsFunc(group.Devices, (*state.Device).StaysOnCordon) {
-			move(c, group)
-		}
-	}
 }
 
 // trackShortage notes since when a ready node has had too few units for its devices.

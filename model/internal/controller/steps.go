@@ -1,6 +1,8 @@
 package controller
 
 import (
+	"slices"
+
 	"github.com/gpuberth/gpuberth/model/internal/placement"
 	"github.com/gpuberth/gpuberth/model/internal/queue"
 	"github.com/gpuberth/gpuberth/model/internal/quota"
@@ -23,6 +25,7 @@ const (
 	stepWindow
 	stepShortenGrace
 	rankBorrow // where stepStart is served for a preemptible VM
+	stepCheckHolds
 	stepWriteDevice
 	stepWriteKubeVirt
 	stepWriteClass
@@ -44,7 +47,7 @@ func runTask(c *cycle, task queue.Task) {
 	case stepRebind:
 		runOn(c, v.Devices.ByKey[key], rebind)
 	case stepEvacuate:
-		runOn(c, v.Nodes[key.Name], evacuate)
+		runOn(c, v.Devices.ByKey[key], evacuate)
 	case stepStart:
 		runOn(c, v.Pods.ByKey[key], start)
 	case stepOrder:
@@ -57,6 +60,8 @@ func runTask(c *cycle, task queue.Task) {
 		runOn(c, v.Windows[key.Name], runWindow)
 	case stepShortenGrace:
 		runOn(c, v.Pods.ByKey[key], shortenGrace)
+	case stepCheckHolds:
+		runOn(c, v.Nodes[key.Name], checkHolds)
 	case stepWriteDevice:
 		runOn(c, v.Devices.ByKey[key], writeDevice)
 	case stepWriteKubeVirt:
@@ -66,7 +71,7 @@ func runTask(c *cycle, task queue.Task) {
 	case stepWriteBudget:
 		runOn(c, v.Tenants.Budgets[key.Namespace][key.Name], writeBudget)
 	case stepRehome:
-		runOn(c, v.Nodes[key.Name], rehome)
+		runOn(c, v.Devices.ByKey[key], rehome)
 	}
 }
 
@@ -105,7 +110,7 @@ func policy(v *state.View) queue.Policy {
 		Opens:     func(event queue.Event) func(*wake.Need) bool { return opens(v, event) },
 		MayBackOff: func(task queue.Task) bool {
 			if task.Step != stepStart {
-				return task.Step == stepOrder || task.Step == stepRebind || task.Step == stepWriteDevice
+				return slices.Contains([]queue.Step{stepOrder, stepRebind, stepEvacuate, stepRehome, stepWriteDevice}, task.Step)
 			}
 			p := v.Pods.ByKey[task.Key]
 			return p != nil && p.Gated && p.Fit.Node() == ""
@@ -117,12 +122,15 @@ func policy(v *state.View) queue.Policy {
 func sortKey(v *state.View, task queue.Task) (queue.SortKey, bool) {
 	key := queue.SortKey{Rank: task.Step, Owner: task.Key}
 	switch task.Step {
-	case stepOrder, stepRebind:
+	case stepOrder, stepRebind, stepEvacuate, stepRehome:
 		d := v.Devices.ByKey[task.Key]
 		if d == nil {
 			return key, false
 		}
-		key.Rank, key.Age = min(task.Step, stepStart), d.OrderedAt()
+		key.Age = d.OrderedAt()
+		if task.Step == stepOrder {
+			key.Rank = stepStart
+		}
 	case stepStart:
 		switch p := v.Pods.ByKey[task.Key]; {
 		case p == nil || p.Object == nil:

@@ -100,8 +100,9 @@ func (c *Controller) wakeFor(change state.Change) {
 			}
 		}
 	case state.DeviceRemoved:
-		c.queue.Forget(queue.Task{Step: stepOrder, Key: change.Device.Key})
-		c.queue.Forget(queue.Task{Step: stepRebind, Key: change.Device.Key})
+		for _, step := range []queue.Step{stepOrder, stepRebind, stepEvacuate, stepRehome, stepRelease} {
+			c.queue.Forget(queue.Task{Step: step, Key: change.Device.Key})
+		}
 		if class := change.Device.Class; class != nil && class.Deleting() {
 			c.addNamed(stepWriteClass, class.Name)
 		}
@@ -126,7 +127,7 @@ func (c *Controller) wakeFor(change state.Change) {
 	case state.PodRemoved:
 		c.queue.Forget(queue.Task{Step: stepStart, Key: change.Pod.Key})
 	case state.PodPlaced:
-		c.queueRehome(change.Pod.Node())
+		c.queueCheckHolds(change.Pod.Node())
 		c.notify(wake.Pods, change.Pod.Namespace())
 		c.notify(wake.Pods, "")
 	case state.PodLeft:
@@ -135,6 +136,7 @@ func (c *Controller) wakeFor(change state.Change) {
 		c.warn(misaligned(v, change))
 	case state.VolumesChanged:
 		c.notify(wake.Volumes, "")
+		c.notify(wake.Claim, change.Claim.String())
 		c.notify(wake.Room, "")
 	}
 }
@@ -192,7 +194,7 @@ func (c *Controller) wakeForRoom(left *fit.Pod, n *state.Node) {
 			c.notify(wake.PodLeft, string(m.Pool.Resource))
 			c.notify(wake.Room, "")
 		}
-		c.queueRehome(n.Name)
+		c.queueCheckHolds(n.Name)
 	}
 	c.notify(wake.Pods, left.Namespace())
 	c.notify(wake.Pods, "")
@@ -221,6 +223,7 @@ func (c *Controller) queueEverything() {
 func (c *Controller) queueDevice(d *state.Device) {
 	c.add(stepRelease, d.Key)
 	c.add(stepWriteDevice, d.Key)
+	c.queueRehome(d)
 	if d.Observed.Phase == v1alpha1.PhaseLost {
 		c.add(stepRebind, d.Key)
 	} else if d.Observed.Phase == v1alpha1.PhasePending && !d.Template {
@@ -264,12 +267,18 @@ func (c *Controller) queueEnd(p *state.Pod) {
 	}
 }
 
-func (c *Controller) queueRehome(node string) {
+func (c *Controller) queueCheckHolds(node string) {
 	for d := range c.view.Devices.OnNode[node] {
 		if d.Observed.Phase == v1alpha1.PhaseBound {
-			c.addNamed(stepRehome, node)
+			c.addNamed(stepCheckHolds, node)
 			return
 		}
+	}
+}
+
+func (c *Controller) queueRehome(d *state.Device) {
+	if n := homeOf(c.view, d); n != nil && (d.Unstartable.Refusal != nil || !n.Suits(d)) {
+		c.add(stepRehome, d.Key)
 	}
 }
 

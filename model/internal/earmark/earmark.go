@@ -71,11 +71,12 @@ func ForStart(v *state.View, r *placement.Request, now time.Time) Decision {
 		return NoneForStart(r)
 	}
 	// The node's VMs must end anyway, so the pod is held against a node without them.
-	podFit := placement.NewPodFit(v, r, func(other *fit.Pod) bool { return len(v.Classes.GPURequests(other.Requests)) > 0 })
+	hasGPUs := func(other *fit.Pod) bool { return len(v.Classes.GPURequests(other.Requests)) > 0 }
+	podFit := placement.NewPodFit(v, r, hasGPUs)
 	filtered := false
 	w.from = r.Pod.VMI.CreatedAt.Add(v.Options.EarmarkAfter)
 	w.fits = func(n *state.Node) bool {
-		fits := podFit.Filter(n) == nil
+		fits := podFit.Filter(n) == nil && placement.RoomOn(v, n).Without(hasGPUs).Lacks(r.Involved(), r.Pod.Fit.Requests) == nil
 		filtered = filtered || !fits
 		return fits
 	}

@@ -54,6 +54,15 @@ func Possible(v *state.View, r *placement.Request, podFit *placement.PodFit, n *
 	return fewest.Met(p.lacks(p.candidates()))
 }
 
+// Obstructed reports whether a borrower that cannot be evicted is in a pod's way on a node.
+func Obstructed(v *state.View, r *placement.Request, podFit *placement.PodFit, n *state.Node) bool {
+	if len(v.Refusals) == 0 || !slices.ContainsFunc(v.BorrowersOn(n.Name), (*state.VMI).Unevictable) {
+		return false
+	}
+	p := newPreemption(v, r, podFit, n)
+	return !fewest.Met(p.lacksOnNode(slices.DeleteFunc(p.candidates(), (*state.VMI).Unevictable)))
+}
+
 // ForHolds returns the borrowers that run on the units of idle devices which do not lend to them.
 // They are evicted ahead of time, so that the VMs of those devices start at once. The units of the devices in except are left to them.
 func ForHolds(v *state.View, n *state.Node, except []*state.Device) []*state.VMI {

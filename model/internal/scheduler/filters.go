@@ -60,10 +60,26 @@ func affinityToVictim(v *state.View, r *placement.Request, podFit *placement.Pod
 	}
 }
 
+func unobstructed(v *state.View, r *placement.Request, podFit *placement.PodFit) placement.Filter {
+	return func(n *state.Node) *placement.FilterReason {
+		if !preemption.Obstructed(v, r, podFit, n) {
+			return nil
+		}
+		return &placement.FilterReason{
+			Message: "a preemptible VM is in the way that the API server does not let the binder stop, which an operator must mend",
+			WakeOn:  []wake.Key{wake.On(wake.Node, n.Name)},
+		}
+	}
+}
+
 // besideHolds keeps a pod out of the CPU and memory that idle holds keep for their VMs.
 func besideHolds(v *state.View, r *placement.Request) placement.Filter {
 	return func(n *state.Node) *placement.FilterReason {
-		if short := placement.Crowds(v, n, r); short != nil {
+		room := placement.RoomOn(v, n)
+		if !room.Keeps() {
+			return nil
+		}
+		if short := room.Lacks(r.Involved(), r.Pod.Fit.Requests); short != nil {
 			return &placement.FilterReason{Message: short.String(), WakeOn: []wake.Key{wake.On(wake.Node, n.Name)}}
 		}
 		return nil

@@ -21,7 +21,7 @@ func Order(v *state.View, d *state.Device) (*state.Node, *refusal.Blocked) {
 	if v.NeedsOf(d) != nil {
 		// Where its VM could start is best, but any node will do: the device then says why it could not.
 		suited := *s
-		suited.Filters = []placement.Filter{stoppedVMOf(v, s.Devices).filter(s.Prefer...)}
+		suited.Filters = []placement.Filter{stoppedVMOf(v, d, s.Devices).filter(s.Prefer...)}
 		if n, _ := find(&suited, nil); n != nil {
 			return n, nil
 		}
@@ -39,8 +39,10 @@ func MoveGroup(v *state.View, d *state.Device) *placement.Search {
 		at := other.Target()
 		return other.Class != nil && !other.Leaving() && at.Counted() && !at.Attached() && !at.Kept() && at.Node == d.Observed.Node
 	})
-	vm := stoppedVMOf(v, s.Devices)
-	s.Tolerations, s.Filters = vm.Tolerations, []placement.Filter{vm.filter(d.Observed.Node)}
+	for _, member := range s.Devices {
+		vm := stoppedVMOf(v, member, s.Devices)
+		s.Tolerations, s.Filters = append(s.Tolerations, vm.Tolerations...), append(s.Filters, vm.filter(d.Observed.Node))
+	}
 	return s
 }
 

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	"k8s.io/utils/ptr"
 	virtv1 "kubevirt.io/api/core/v1"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
@@ -25,11 +26,9 @@ type stopped struct {
 	required nodeaffinity.RequiredNodeAffinity
 }
 
-func stoppedVMOf(v *state.View, devices []*state.Device) *stopped {
-	vm := &stopped{view: v, devices: devices}
-	if i := slices.IndexFunc(devices, func(d *state.Device) bool { return v.NeedsOf(d) != nil }); i >= 0 {
-		vm.Needs = *v.NeedsOf(devices[i])
-	}
+// stoppedVMOf returns that of one device, among some that are on one node together.
+func stoppedVMOf(v *state.View, d *state.Device, together []*state.Device) *stopped {
+	vm := &stopped{Needs: ptr.Deref(v.NeedsOf(d), v1alpha1.Needs{}), view: v, devices: together}
 	vm.required = nodeaffinity.NewRequiredNodeAffinity(vm.NodeSelector, &corev1.Affinity{
 		NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: vm.NodeAffinity},
 	})
@@ -62,7 +61,7 @@ func (vm *stopped) filter(except ...string) placement.Filter {
 		if why := vm.misfit(n); why != "" {
 			return placement.Because(why)
 		}
-		if short := placement.Lacks(vm.view, n, vm.devices, vm.Requests); short != nil {
+		if short := placement.RoomOn(vm.view, n).Lacks(vm.devices, vm.Requests); short != nil {
 			return placement.Because("the VM finds " + short.String())
 		}
 		return nil
@@ -71,16 +70,20 @@ func (vm *stopped) filter(except ...string) placement.Filter {
 
 // CheckHold says why a VM could not start on the node where a device is held. It leaves out what a node
 // loses for a while as it restarts, such as virt-handler and other plugins' devices, and taints.
-func CheckHold(v *state.View, n *state.Node, d *state.Device) *refusal.Refusal {
+func CheckHold(v *state.View, n *state.Node, room placement.Room, d *state.Device) *refusal.Refusal {
 	if v.NeedsOf(d) == nil {
 		return nil
 	}
-	vm := stoppedVMOf(v, []*state.Device{d})
-	room := maps.Clone(vm.Requests)
-	maps.DeleteFunc(room, func(name corev1.ResourceName, _ int64) bool { return !fit.IsRoom(name) })
+	vm := stoppedVMOf(v, d, []*state.Device{d})
+	requests := maps.Clone(vm.Requests)
+	maps.DeleteFunc(requests, func(name corev1.ResourceName, _ int64) bool { return !fit.IsRoom(name) })
 	cause := vm.misfit(n)
 	why, wayOut := cause, "or change the VM"
-	if short := placement.Lacks(v, n, vm.devices, room); short != nil && cause == "" {
+	short := room.Lacks(vm.devices, requests)
+	if short != nil {
+		short = room.Lacks(v.Colocated(d), requests) // What moves with it keeps nothing from it.
+	}
+	if short != nil && cause == "" {
 		amount := func(amount int64) string { return fit.Format(short.Resource, amount) }
 		cause, wayOut = string(short.Resource), "or stop other pods there, or make the VM smaller"
 		why = fmt.Sprintf("the VM needs %s of %s, other pods leave %s, and other holds keep %s of that",

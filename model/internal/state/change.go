@@ -4,6 +4,7 @@ import (
 	"github.com/gpuberth/gpuberth/internal/message"
 	"github.com/gpuberth/gpuberth/model/internal/fit"
 	"github.com/gpuberth/gpuberth/model/internal/ledger"
+	"github.com/gpuberth/gpuberth/model/internal/object"
 )
 
 // Change is something that has happened to the state. It is one of the types in this file.
@@ -105,7 +106,10 @@ type (
 	// BudgetReclaimed is a budget that a nominated pod no longer waits for.
 	BudgetReclaimed struct{ Namespace string }
 	// VolumesChanged is a change in a volume, a volume claim or a storage class.
-	VolumesChanged struct{}
+	VolumesChanged struct {
+		// Claim is the one that it bears on, if that is known.
+		Claim object.Key
+	}
 )
 
 func (ClassUpdated) isChange()       {}

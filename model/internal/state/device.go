@@ -49,8 +49,10 @@ type Device struct {
 	Write write.Pending
 	// Wait says why it is Pending or Lost.
 	Wait WaitReason
-	// Unstartable says why its VM could not start where it is held. Its time is zero until that has been looked at.
+	// Unstartable says why its VM could not start where it is held.
 	Unstartable WaitReason
+	// RehomedAt is when it last moved for such a reason.
+	RehomedAt time.Time
 	// RecordDueAt is when its annotation is to be brought up to date. It is zero if that is.
 	RecordDueAt time.Time
 	// Clearing is how far borrowers have been cleared off its units.

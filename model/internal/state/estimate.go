@@ -23,20 +23,22 @@ import (
 )
 
 // maxSpec is the most that is kept, as JSON, of a VM's spec or an instance type's. A larger one gives no estimate.
-const maxSpec = 64 << 10
+const maxSpec = 32 << 10
 
-// estimator works out what a VM's launcher would need, for the VMs that can have a hold.
+// estimator works out what a VM's launcher would need. It does so only when the controller asks, since one edit of an
+// instance type can outdate any number of estimates, and most are of VMs that have no device.
 type estimator struct {
 	installation kubevirt.Installation
 	// instancetypes are specs as JSON. A cluster's have no namespace.
 	instancetypes map[object.Key]string
 	// stateClaims are the names of the claims that keep TPM and EFI state, by VM.
 	stateClaims index.Index[object.Key, string]
-	ofType      index.Index[object.Key, *VM]
+	// ofType has the VMs whose estimates rest on each instance type.
+	ofType index.Index[object.Key, *VM]
 }
 
-func newEstimator() estimator {
-	return estimator{
+func newEstimator() *estimator {
+	return &estimator{
 		instancetypes: map[object.Key]string{}, stateClaims: index.Index[object.Key, string]{}, ofType: index.Index[object.Key, *VM]{},
 	}
 }
@@ -52,9 +54,17 @@ func encode(spec any) (text, hash string) {
 	return text, strconv.FormatUint(sum.Sum64(), 36)
 }
 
-// estimate works a VM's estimate out again.
+// estimateOf returns nil if the VM can have no hold, or is too large. It keeps its answer, so admission must not call it.
+func (v *View) estimateOf(vm *VM) *v1alpha1.Needs {
+	if !vm.estimated {
+		vm.estimated = true
+		v.estimator.estimate(vm)
+		v.Cluster.Test(len(vm.spec) + len(v.estimator.instancetypes[vm.instancetype]))
+	}
+	return vm.estimate
+}
+
 func (e *estimator) estimate(vm *VM) {
-	vm.estimate = nil
 	obj := &virtv1.VirtualMachine{ObjectMeta: metav1.ObjectMeta{Namespace: vm.Key.Namespace, Name: vm.Key.Name}}
 	if vm.spec == "" || json.Unmarshal([]byte(vm.spec), &obj.Spec) != nil {
 		return
@@ -96,9 +106,10 @@ func certain(needs *v1alpha1.Needs, vmi *virtv1.VirtualMachineInstance) *v1alpha
 	return needs
 }
 
-func (s *State) estimateAgain(vm *VM) {
-	if vm != nil && vm.spec != "" {
-		s.estimator.estimate(vm)
+func (s *State) dropEstimate(vm *VM) {
+	if vm != nil && vm.estimated {
+		vm.estimate, vm.estimated = nil, false
+		s.estimator.ofType.Remove(vm.instancetype, vm)
 		s.report(VMChanged{vm})
 	}
 }
@@ -116,7 +127,7 @@ func (s *State) setInstancetype(key object.Key, spec *instancetypev1.VirtualMach
 		delete(s.estimator.instancetypes, key)
 	}
 	for vm := range s.estimator.ofType[key] {
-		s.estimateAgain(vm)
+		s.dropEstimate(vm)
 	}
 }
 
@@ -128,7 +139,7 @@ func (s *State) setInstallation(obj *virtv1.KubeVirt) {
 	}
 	s.estimator.installation = installation
 	for _, vm := range s.VMs.byKey {
-		s.estimateAgain(vm)
+		s.dropEstimate(vm)
 	}
 }
 
@@ -138,7 +149,7 @@ func (s *State) setClaim(key object.Key, obj *corev1.PersistentVolumeClaim) {
 	}
 	before, after := ownerOf(s.cluster.Claim(key)), ownerOf(obj)
 	s.cluster.SetClaim(key, obj)
-	s.report(VolumesChanged{})
+	s.report(VolumesChanged{key})
 	if before == after {
 		return
 	}
@@ -146,6 +157,6 @@ func (s *State) setClaim(key object.Key, obj *corev1.PersistentVolumeClaim) {
 	if after.Name != "" {
 		s.estimator.stateClaims.Add(after, key.Name)
 	}
-	s.estimateAgain(s.VMs.byKey[before])
-	s.estimateAgain(s.VMs.byKey[after])
+	s.dropEstimate(s.VMs.byKey[before])
+	s.dropEstimate(s.VMs.byKey[after])
 }

@@ -114,9 +114,8 @@ func (s *State) removePod(key object.Key) {
 	s.nominate(p, nil)
 	delete(s.Pods.ByKey, key)
 	s.report(PodRemoved{p})
-	lostUnits := s.followFailedUnits(node)
+	s.followFailedUnits(node)
 	if p.VMI != nil {
-		p.VMI.LostUnits = p.VMI.LostUnits || lostUnits
 		p.VMI.Pods.Delete(p)
 		s.vmiChanged(p.VMI)
 		s.VMIs.prune(p.VMI)

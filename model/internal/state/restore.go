@@ -50,12 +50,12 @@ func (ds *Devices) RestoringUntil(d *Device) time.Time {
 	return ds.lastRestoredAt.Add(restoreQuiet)
 }
 
-// RecordFor returns what a device's annotation is to say. That is nothing for a template device that is no hold.
+// RecordFor returns what a device's annotation is to say. That is nothing for a template device whose VM holds nothing.
 func (f *Facts) RecordFor(d *Device) message.Record {
-	switch at := d.Observed; {
+	switch at, vm := d.Observed, f.VMs.Owning(d); {
 	case d.Returning() || d.Leaving():
 		return d.Record
-	case d.Template && !f.VMs.Hold(d):
+	case d.Template && !d.AwaitsVM() && (vm == nil || !vm.Hold):
 		return message.Record{}
 	default:
 		return message.Record{OrderedAt: d.OrderedAt().Unix(), VM: d.Owner.Name, Node: at.Node, Lost: at.Phase == v1alpha1.PhaseLost}

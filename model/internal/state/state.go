@@ -7,6 +7,7 @@ package state
 import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/utils/ptr"
 	virtv1 "kubevirt.io/api/core/v1"
 	instancetypev1 "kubevirt.io/api/instancetype/v1beta1"
 
@@ -23,10 +24,9 @@ import (
 // Each object's pending Write, wait reason and timestamps bear on no index. The controller sets those itself.
 type State struct {
 	View
-	ledger    *ledger.Ledger
-	cluster   *fit.Cluster
-	estimator estimator
-	changes   []Change
+	ledger  *ledger.Ledger
+	cluster *fit.Cluster
+	changes []Change
 }
 
 // New returns the state of an empty cluster.
@@ -43,9 +43,10 @@ func New(settings options.Options) *State {
 		Pods:      newPods(),
 		VMIs:      newVMIs(),
 		VMs:       newVMs(),
+		estimator: newEstimator(),
 		Refusals:  map[object.Key]*write.Refusal{},
 	}
-	s := &State{ledger: ledger.New(facts.Tenants.Tree), cluster: fit.NewCluster(), estimator: newEstimator()}
+	s := &State{ledger: ledger.New(facts.Tenants.Tree), cluster: fit.NewCluster()}
 	s.View = View{Facts: facts, Ledger: s.ledger.View(), Cluster: s.cluster.View()}
 	return s
 }
@@ -98,8 +99,9 @@ func (s *State) record(obj object.Object, exists bool) {
 	case *corev1.PersistentVolumeClaim:
 		s.setClaim(key, onlyIf(exists, obj))
 	case *corev1.PersistentVolume:
+		claim := ptr.Deref(obj.Spec.ClaimRef, corev1.ObjectReference{})
 		s.cluster.SetVolume(key.Name, onlyIf(exists, obj))
-		s.report(VolumesChanged{})
+		s.report(VolumesChanged{object.Key{Namespace: claim.Namespace, Name: claim.Name}})
 	case *storagev1.StorageClass:
 		s.cluster.SetStorageClass(key.Name, onlyIf(exists, obj))
 		s.report(VolumesChanged{})

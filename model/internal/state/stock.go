@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/model/internal/object"
@@ -94,13 +95,30 @@ func (s *State) soundUnits(n *Node) (sound map[corev1.ResourceName]int64) {
 	return sound
 }
 
-// followFailedUnits is for a pod that has come to a node or left it. It reports whether the node has lost or gained by that.
-func (s *State) followFailedUnits(node string) bool {
-	n := s.Nodes[node]
-	if n == nil || n.sound == nil || maps.Equal(n.sound, s.soundUnits(n)) {
+// followFailedUnits is for a pod that has come to a node or left it.
+func (s *State) followFailedUnits(node string) {
+	if n := s.Nodes[node]; n != nil && n.sound != nil && !maps.Equal(n.sound, s.soundUnits(n)) {
+		s.refreshNode(n)
+		s.report(NodeChanged{node})
+	}
+}
+
+// ReasonUnitFailed is that of the condition NodeAvailable, while OnFailedUnit is true.
+const ReasonUnitFailed = "UnitFailed"
+
+// OnFailedUnit reports whether an attached device's VMI has, or had, a unit that is still out of service.
+// Once its pod has ended, only the device's condition says so.
+func (f *Facts) OnFailedUnit(d *Device) bool {
+	at := d.Target()
+	i := slices.IndexFunc(f.Inventory.stock[at.Node], func(s stock) bool { return s.class == d.ClassName() && s.failed > 0 })
+	if i < 0 || !at.Attached() || at.VMI != d.Observed.VMI {
 		return false
 	}
-	s.refreshNode(n)
-	s.report(NodeChanged{node})
-	return true
+	if said := meta.FindStatusCondition(d.Object.Status.Conditions, v1alpha1.ConditionNodeAvailable); said != nil && said.Reason == ReasonUnitFailed {
+		return true
+	}
+	return slices.ContainsFunc(f.Inventory.stock[at.Node][i].users, func(key object.Key) bool {
+		p := f.Pods.ByKey[key]
+		return p != nil && p.VMI != nil && p.VMI.UID == at.VMI.UID
+	})
 }

@@ -29,6 +29,8 @@ type Facts struct {
 	VMs       VMs
 	// Refusals are by their own keys. The controller keeps them, and some may no longer stand.
 	Refusals map[object.Key]*write.Refusal
+
+	estimator *estimator
 }
 
 // View is what a question reads: the facts, and the ledger through an overlay.

@@ -19,7 +19,8 @@ import (
 type VM struct {
 	VMFacts
 	Avoids Avoidance
-	// estimate is what its launcher would need. It is nil if the VM can have no hold.
+	// estimate is what its launcher would need, once that has been estimated.
+	estimated    bool
 	estimate     *v1alpha1.Needs
 	instancetype object.Key // that the estimate rests on
 }
@@ -177,7 +178,6 @@ func (s *State) setVM(key object.Key, obj *virtv1.VirtualMachine) {
 		s.report(VMChanged{old})
 	}
 	if obj != nil {
-		s.estimator.estimate(vm)
 		s.VMs.add(vm)
 		s.report(VMChanged{vm})
 	}

@@ -35,8 +35,6 @@ type VMI struct {
 	EndingSince time.Time
 	// EvictedFor is set once its deletion has been refused, so that its pods are deleted instead.
 	EvictedFor refusal.Reason
-	// LostUnits is true if one of its pods has ended on a unit that had failed or been cordoned.
-	LostUnits bool
 }
 
 // VMIFacts are what is read from the object. They are zero until it has been seen.
@@ -79,7 +77,7 @@ func (v *VMI) Ended() bool {
 
 // Unevictable reports whether the API server refuses to delete both the VMI and its pod.
 func (v *VMI) Unevictable() bool {
-	return v.HasPod(func(p *Pod) bool { return p.Write.Paused(write.Delete) })
+	return v.HasPod(func(p *Pod) bool { return p.Write.Refused(write.Delete) && !p.GraceShortened })
 }
 
 // Running reports whether the VMI is on a node, and staying there.

@@ -101,11 +101,7 @@ func setReady(v *state.View, d *state.Device, c conditions) {
 	case at.Phase != d.Observed.Phase:
 		notReady(refusal.New(refusal.NodeUnavailable, "it has lost its place on node %s", d.Observed.Node))
 	}
-	// What an earlier leader has said of a hold stands until this one has looked at it.
-	unchecked := d.Settled() && at.Phase == v1alpha1.PhaseBound && !at.Kept() && d.Unstartable.ChangedAt.IsZero() && v.NeedsOf(d) != nil
-	if no := cmp.Or(waiting, unstartable(v, d)); no != nil || !unchecked {
-		c.refuse(v1alpha1.ConditionStartable, no)
-	}
+	c.refuse(v1alpha1.ConditionStartable, cmp.Or(waiting, unstartable(v, d)))
 }
 
 // unstartable says why no VM could start on an idle device.
@@ -154,6 +150,8 @@ func setNodeAvailable(v *state.View, d *state.Device, c conditions) {
 	case n == nil || !at.Occupies() || d.Class == nil:
 	case !n.Ready:
 		reason, cause = reasonNotReady, "is not ready"
+	case v.OnFailedUnit(d):
+		reason, cause = state.ReasonUnitFailed, "has lost or cordoned one of this VM's units; the VM keeps it until it stops"
 	case !n.ShortSince[d.Class.Resource].IsZero():
 		reason, cause = reasonTooFewUnits, v.DescribeShortage(n, d.Class.Resource)
 	case n.Cordoned():

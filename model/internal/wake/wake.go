@@ -36,6 +36,8 @@ const (
 	Topology
 	// Volumes (no name): a volume, a volume claim or a storage class changed.
 	Volumes
+	// Claim (a volume claim's namespace and name, with a slash): it, or its volume, changed.
+	Claim
 	// Room (no name): some node may suit a hold that it did not. It is lazy.
 	Room
 )

@@ -36,7 +36,7 @@ func (p *Pending) Send(a *Action) bool {
 	if p.Paused(a.Verb) {
 		return false
 	}
-	p.Action, a.pending, a.RefusedBefore = a, p, p.refusals[a.Verb] != nil
+	p.Action, a.pending, a.RefusedBefore = a, p, p.Refused(a.Verb)
 	return true
 }
 
@@ -52,7 +52,12 @@ func (p *Pending) Is(verb Verb) bool {
 
 // Paused reports whether a write with this verb has been refused, and may not be tried again yet.
 func (p *Pending) Paused(verb Verb) bool {
-	return p.refusals[verb] != nil && p.refusals[verb].Paused
+	return p.Refused(verb) && p.refusals[verb].Paused
+}
+
+// Refused reports whether a write with this verb has lately been refused.
+func (p *Pending) Refused(verb Verb) bool {
+	return p.refusals[verb] != nil
 }
 
 // Resume ends a pause early.
