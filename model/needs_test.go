@@ -1,7 +1,6 @@
 package model_test
 
 import (
-	"strings"
 	"testing"
 	"time"
 
@@ -67,18 +66,9 @@ func TestAHoldKeepsNoMoreThanItsShare(t *testing.T) {
 	w.stoppedWith(1, cpus(60))
 	w.vm("other/too-large", h100s(1))
 	w.start("other/too-large", cpus(57))
-	w.vm("other/vm", h100s(1))
-	w.start("other/vm", cpus(50))
-	assert.Equal(t, states{"vm-gpu-0": "Bound n1 NoFit", "too-large-gpu-0": "Pending NoFit"}, states{
-		"vm-gpu-0": firstWords(w, "vm-gpu-0"), "too-large-gpu-0": firstWords(w, "other/too-large-gpu-0"),
-	})
-	assert.Equal(t, "n1", w.nodeOf("other/vm"))
-}
-
-func firstWords(w *world, device string) string {
-	d := w.getDevice(device)
-	reason, _, _ := strings.Cut(whyNot(d.Status.Conditions), ":")
-	return strings.Join(strings.Fields(string(d.Status.Phase)+" "+d.Status.NodeName+" "+reason), " ")
+	w.vm("other/small", h100s(1))
+	w.start("other/small", cpus(50))
+	assert.Equal(t, states{"vm-gpu-0": "Bound n1 NoFit", "too-large-gpu-0": "Pending NoFit", "small-gpu-0": "Attached n1"}, w.devices())
 }
 
 func TestABorrowerMayUseAHoldsRoom(t *testing.T) {

@@ -111,7 +111,7 @@ func sendDevice(c *cycle, d *state.Device) {
 		after := d.Object.DeepCopy()
 		d.Object.CreationTimestamp, after.CreationTimestamp = metav1.NewTime(c.now), metav1.Time{}
 		action.Verb, action.Before, action.After = write.Create, nil, after
-	} else if after := cmp.Or(withFinalizer(d), withMoveMark(d)); after != nil && !(d.Settled() && d.Write.Paused(write.Update)) {
+	} else if after := cmp.Or(withFinalizer(d), withMoveMark(d)); after != nil && (!d.Settled() || !d.Write.Paused(write.Update)) {
 		action.Verb, action.After = write.Update, after
 	} else {
 		if d.Target().Occupies() {

@@ -81,7 +81,7 @@ func (w waiter) dips(n *state.Node) bool {
 // would otherwise keep more units from others than it can ever use. An earmark that stands gives way only to older orders.
 func (w waiter) withinBudgets(stands bool) bool {
 	pending := state.Uncounted(w.holders)
-	if len(pending) == 0 || len(quota.UsageKeys(w.view, pending[0].Key.Namespace)) == 0 {
+	if len(pending) == 0 || !w.view.Tenants.UnderBudget(pending[0].Key.Namespace) {
 		return true
 	}
 	ignored := sets.New(pending...)

@@ -82,7 +82,7 @@ func (k *Check) count(constraint *corev1.TopologySpreadConstraint, nodes []sprea
 		}
 	}
 	for _, node := range nodes {
-		if (node.selected || !honorAffinity) && !(node.keptOff && honorTaints) {
+		if (node.selected || !honorAffinity) && (!node.keptOff || !honorTaints) {
 			s.byDomain[node.Labels[s.key]] += s.byNode[node.Name]
 		}
 	}

@@ -38,7 +38,7 @@ func CheckRawUse(v *state.View, r Request, raw map[corev1.ResourceName]int64) *r
 // since the pod may land on a node of any. With no budget on the path there are none.
 func RawLimitsOn(v *state.View, namespace string, resource corev1.ResourceName) (Limits, *refusal.Refusal) {
 	path, no := soundPath(v, namespace)
-	if no != nil || !slices.ContainsFunc(path, func(at string) bool { return len(v.Tenants.Budgets[at]) > 0 }) {
+	if no != nil || !v.Tenants.UnderBudget(namespace) {
 		return nil, no
 	}
 	var limits Limits

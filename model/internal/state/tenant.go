@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -49,6 +50,11 @@ func newTenants(prefix string) Tenants {
 func (t *Tenants) Path(namespace string) []string {
 	path, _ := t.Tree.Path(namespace)
 	return path
+}
+
+// UnderBudget reports whether a namespace or one above it has a budget.
+func (t *Tenants) UnderBudget(namespace string) bool {
+	return slices.ContainsFunc(t.Path(namespace), func(at string) bool { return len(t.Budgets[at]) > 0 })
 }
 
 // CheckPath is Path, with an error if the tree is broken there. A label that names no namespace breaks it,
