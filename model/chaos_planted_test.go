@@ -124,8 +124,8 @@ func lostDevicesClaimNothing() bug {
 
 // firstSeeds spare the search for the bugs that few seeds show.
 var firstSeeds = map[string]uint64{
-	"grants are ignored": 145, "refused writes keep their bookings": 186, "holds keep no CPU": 234,
-	"every node has virt-handler": 71, "no VM restarts": 102,
+	"grants are ignored": 240, "refused writes keep their bookings": 267, "nobody is evicted": 62,
+	"every node has virt-handler": 81, "no VM restarts": 102,
 }
 
 func TestCheckerCatchesPlantedBugs(t *testing.T) {
@@ -152,13 +152,8 @@ func TestCheckerCatchesPlantedBugs(t *testing.T) {
 		"raw quotas are ignored":                  {misreading(func(q *corev1.ResourceQuota) { q.Spec.Hard = nil }), "a raw quota was exceeded"},
 		"every node has virt-handler":             {misreading(labelled(virtv1.NodeSchedulable, "true")), "which has no virt-handler"},
 		"every node has each CPU model":           {misreading(labelled(chaosCPUModel, "true")), "which its VM does not select"},
-		"holds keep no CPU": {misreading(func(d *v1alpha1.GPUDevice) {
-			if d.Status.Needs != nil {
-				d.Status.Needs.Requests = nil
-			}
-		}), "a hold's room was taken"},
-		"no VM restarts": {misreading(func(m *virtv1.VirtualMachine) { m.Spec.RunStrategy = new(virtv1.RunStrategyHalted) }), "a restart lost its GPUs"},
-		"no VM holds":    {misreading(func(m *virtv1.VirtualMachine) { delete(m.Spec.Template.ObjectMeta.Annotations, naming.HoldAnnotation) }), "has a record that would not restore it"},
+		"no VM restarts":                          {misreading(func(m *virtv1.VirtualMachine) { m.Spec.RunStrategy = new(virtv1.RunStrategyHalted) }), "a restart lost its GPUs"},
+		"no VM holds":                             {misreading(func(m *virtv1.VirtualMachine) { delete(m.Spec.Template.ObjectMeta.Annotations, naming.HoldAnnotation) }), "has a record that would not restore it"},
 		"records are ignored": {misreading(func(d *v1alpha1.GPUDevice) {
 			if d.Status.BoundAt == nil {
 				delete(d.Annotations, naming.RecordAnnotation)
@@ -205,4 +200,30 @@ func TestCheckerCatchesABorrowerThatIsLeftBeyondItsBudget(t *testing.T) {
 	}
 	assert.Empty(t, unfinished(bug{}))
 	assert.Contains(t, unfinished(bug{miswrite: evictNobody}), "is left beyond the budget")
+}
+
+func TestCheckerCatchesAHoldThatKeepsNoCPU(t *testing.T) {
+	faults := func(planted bug) string {
+		c := newChaos(t, 0, planted)
+		c.classes()
+		c.node("n1", 8)
+		c.vm("holder", h100s(4), annotated(naming.HoldAnnotation, "true"))
+		c.vm("large", h100s(1))
+		c.quiesce()
+		c.begin("holder", cpus(30))
+		c.rest()
+		c.switchVM("holder", virtv1.RunStrategyAlways, virtv1.RunStrategyHalted)
+		c.removePods("holder")
+		c.store.Remove(c.vmi("holder"))
+		c.rest()
+		c.begin("large", cpus(60))
+		c.rest()
+		return strings.Join(c.checker.Faults(), "\n")
+	}
+	assert.Empty(t, faults(bug{}))
+	assert.Contains(t, faults(misreading(func(d *v1alpha1.GPUDevice) {
+		if d.Status.Needs != nil {
+			d.Status.Needs.Requests = nil
+		}
+	})), "a hold's room was taken")
 }

@@ -4,9 +4,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/retry"
 	kubevirtv1 "kubevirt.io/api/core/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuberth/gpuberth/api/v1alpha1"
 	"github.com/gpuberth/gpuberth/test/internal/cluster"
@@ -59,7 +58,11 @@ func TestAVMThatStartsAgainKeepsItsGPUs(t *testing.T) {
 		c.Must(err)
 		handler, err := rig.NewClient(account)
 		c.Must(err)
-		c.Must(handler.Patch(t.Context(), vmi.DeepCopy(), client.RawPatch(types.MergePatchType, []byte(`{"status": {"phase": "Failed"}}`))))
+		c.Must(retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+			c.Get(vmi)
+			vmi.Status.Phase = kubevirtv1.Failed
+			return handler.Update(t.Context(), vmi)
+		}))
 	}
 	remove := func(vmi *kubevirtv1.VirtualMachineInstance) { c.Delete(vmi) }
 	c.keeps(kubevirtv1.RunStrategyAlways, crash)
