@@ -59,6 +59,9 @@ func (c *Checker) observeDevice(obj *v1alpha1.GPUDevice, exists bool) {
 	if d.user() != "" && d.user() != before.user() {
 		d.launcher = nil
 	}
+	if d.template() && d.record() == (record{}) {
+		d.backup = nil // Its VM has ended the hold, so it is an order like any other.
+	}
 	// A restored device counts from its creation, and claims the node that it had.
 	from, counted := before.Status.NodeName, before.counts()
 	if d.backup != nil && d.backup.Node != "" {
