@@ -45,7 +45,7 @@ func (c *chaos) followCards() {
 	for _, inventory := range store.List[*v1alpha1.GPUNode](c.store) {
 		count := 0
 		for _, u := range inventory.Status.Units {
-			if u.Healthy || u.UsedBy != nil && store.Get[*corev1.Pod](c.store, u.UsedBy.Namespace, u.UsedBy.Pod) != nil {
+			if u.Healthy || u.UsedBy != nil && c.runsOn(inventory.Name, u.UsedBy.Namespace, u.UsedBy.Pod) {
 				count++
 			}
 		}
@@ -53,6 +53,11 @@ func (c *chaos) followCards() {
 			c.editNode(n.Name, offering(rawName, count))
 		}
 	}
+}
+
+func (c *chaos) runsOn(node, namespace, pod string) bool {
+	p := store.Get[*corev1.Pod](c.store, namespace, pod)
+	return p != nil && p.Spec.NodeName == node
 }
 
 // refusing is the writes that the store refuses in one namespace, each as a verb and a type.
