@@ -64,7 +64,7 @@ func (c *Checker) usedBelow(top string, since int) map[string]int64 {
 		each := slices.Repeat([]*device{d}, int(d.units()))
 		if d.Status.Borrowed {
 			borrowers = append(borrowers, each...)
-		} else if !slices.ContainsFunc(c.podsOf(d.user()), func(p *pod) bool { return p.node() != "" && p.placed <= since }) {
+		} else if !slices.ContainsFunc(c.podsOf(d.user()), func(p *pod) bool { return c.mayRun(p) && p.placed <= since }) {
 			lenders = append(lenders, each...)
 		}
 	}
@@ -74,6 +74,12 @@ func (c *Checker) usedBelow(top string, since int) map[string]int64 {
 		})
 	}
 	return used
+}
+
+// mayRun reports whether a pod has been placed, and has not outlived both its VMI and its Node.
+func (c *Checker) mayRun(p *pod) bool {
+	n := c.nodes[p.node()]
+	return p.node() != "" && (c.live(p.vmi()) || n != nil && n.exists)
 }
 
 // addRaw adds what some of a subtree's placed pods ask for by resource name.
